@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: demo test test-slow setup lint benchmark gpu
+
+demo: $(INSTALLED)
+	$(BIN)/python pipelines/swdg.py --config-name quickstart
+
+test: $(INSTALLED)
+	$(BIN)/python -m pytest -m "not slow"
+
+test-slow: $(INSTALLED)
+	$(BIN)/python -m pytest -m slow
+
+setup: $(INSTALLED)
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+benchmark: $(INSTALLED)
+	$(BIN)/python benchmarks/swdg_update.py
+
+# The CUDA tests, the benchmark, then hopper-medium for GPU_SECONDS. DATA is a local file, if any.
+GPU_SECONDS ?= 300
+gpu: $(INSTALLED)
+	$(BIN)/python -m pytest -m cuda
+	$(BIN)/python benchmarks/swdg_update.py --device cuda
+	timeout $(GPU_SECONDS) $(BIN)/python pipelines/swdg.py --config-name hopper_medium \
+		device=cuda eval.every=10000 $(if $(DATA),"data.path='$(DATA)'") || [ $$? -eq 124 ]
+
+$(INSTALLED): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[dev,tensorboard]"
+	touch $@

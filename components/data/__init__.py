@@ -1,0 +1,1 @@
+"""Files to validated episodes to TorchRL replay buffers."""

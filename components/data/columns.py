@@ -1,0 +1,100 @@
+"""Checking D4RL's columns, and bringing them to one type and shape."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from offbeat.components.errors import DataError
+from offbeat.components.memory import free_memory, require_memory
+
+MAX_ROWS = 100_000_000
+BLOCK_ROWS = 65_536  # working in blocks keeps temporary arrays small
+
+VECTORS = ("observations", "actions", "next_observations")
+FLAGS = ("terminals", "timeouts")
+COLUMNS = (*VECTORS, "rewards", *FLAGS)
+
+Columns = dict[str, np.ndarray]
+
+
+def read_columns(table: Mapping[str, Any], origin: str) -> Columns:
+    """Checked copies of the columns of a dictionary or an open HDF5 file.
+
+    Vectors become float32 [N, size], rewards float32 [N] and flags bool [N]. Messages begin
+    with `origin`.
+    """
+    try:
+        stored = {name: _as_array(name, table[name]) for name in COLUMNS if name in table}
+        _check_presence(stored, table)
+        _check_shapes(stored)
+        require_memory(
+            2 * 4 * sum(int(np.prod(column.shape)) for column in stored.values()),
+            free_memory(),
+            what=f"Loading {origin}",
+            fix="Use fewer rows or a larger machine.",
+        )
+        return {name: _read(name, column) for name, column in stored.items()}
+    except DataError as error:
+        raise DataError(f"{origin}: {error}") from None
+
+
+def _as_array(name: str, column: Any) -> Any:
+    """Arrays and HDF5 datasets stay where they are, to be read block by block."""
+    if not isinstance(getattr(column, "dtype", None), np.dtype):
+        try:
+            column = np.asarray(column)
+        except (ValueError, TypeError, RuntimeError) as error:
+            raise DataError(f"column '{name}' is not an array of numbers ({error})") from None
+    if column.dtype.kind not in "biuf":
+        raise DataError(f"column '{name}' holds {column.dtype} values, where numbers are needed.")
+    return column
+
+
+def _check_presence(stored: Mapping[str, Any], table: Mapping[str, Any]) -> None:
+    for name in ("observations", "actions", "rewards", "terminals"):
+        if name not in stored:
+            found = ", ".join(map(str, table)) or "none"
+            raise DataError(f"column '{name}' is missing. The columns are: {found}.")
+    if "timeouts" not in stored and "next_observations" not in stored:
+        raise DataError(
+            "column 'timeouts' is missing, and without it or 'next_observations' the ends of "
+            "episodes cannot be told. Add it, all false if no episode ended by a time limit."
+        )
+
+
+def _check_shapes(stored: Mapping[str, Any]) -> None:
+    for name, column in stored.items():
+        shape: tuple[int, ...] = tuple(column.shape or [])
+        if name in VECTORS and not (len(shape) == 2 and shape[1] > 0):
+            raise DataError(f"column '{name}' has shape {shape}, where (rows, size) is needed.")
+        if name not in VECTORS and not (shape and shape[1:] in ((), (1,))):
+            raise DataError(f"column '{name}' has shape {shape}, where (rows,) is needed.")
+        expected = stored["observations"].shape
+        if shape[0] != expected[0] or (name == "next_observations" and shape != expected):
+            raise DataError(
+                f"column '{name}' has shape {shape}, which does not go with the shape "
+                f"{expected} of 'observations'."
+            )
+    rows = stored["observations"].shape[0]
+    if not 0 < rows <= MAX_ROWS:
+        raise DataError(f"it has {rows:,} rows, and Offbeat takes 1 to {MAX_ROWS:,}.")
+
+
+def _read(name: str, column: Any) -> np.ndarray:
+    is_flag = name in FLAGS
+    values = np.empty(column.shape, dtype=bool if is_flag else np.float32)
+    for start in range(0, len(values), BLOCK_ROWS):
+        rows = slice(start, start + BLOCK_ROWS)
+        block = np.asarray(column[rows])
+        with np.errstate(over="ignore"):  # what overflows float32 is refused just below
+            values[rows] = block
+        bad = (block != 0) & (block != 1) if is_flag else ~np.isfinite(values[rows])
+        if bad.any():
+            place = tuple(np.argwhere(bad)[0])
+            wanted = "0 or 1" if is_flag else "a finite float32 number"
+            raise DataError(
+                f"column '{name}' holds {block[place]} at row {start + place[0]}, "
+                f"where {wanted} is needed."
+            )
+    return values if name in VECTORS else values.reshape(-1)

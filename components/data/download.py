@@ -1,0 +1,99 @@
+"""Fetching D4RL's files into the folder that the `d4rl` package uses."""
+
+import csv
+import logging
+import os
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+
+import pooch
+from filelock import FileLock, Timeout
+
+from offbeat.components.errors import DataError
+from offbeat.components.files import atomic, sha256
+
+MIRROR = "https://huggingface.co/datasets/imone/D4RL/resolve/main/"
+TIMEOUT = (3, 10)  # seconds to connect, and seconds of silence
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Download:
+    """A published file. Neither of its hosts is trusted, so only the checksum vouches for it."""
+
+    url: str
+    size: int
+    sha256: str
+
+    @property
+    def file_name(self) -> str:
+        return self.url.rpartition("/")[2]
+
+
+@cache
+def catalogue() -> dict[str, Download]:
+    """Every dataset that can be downloaded, by its D4RL name."""
+    table = files("offbeat.components.data").joinpath("downloads.csv").read_text()
+    return {
+        row["dataset"]: Download(row["url"], int(row["bytes"]), row["sha256"])
+        for row in csv.DictReader(table.splitlines())
+    }
+
+
+def dataset_folder() -> Path:
+    return Path(os.environ.get("D4RL_DATASET_DIR") or "~/.d4rl/datasets").expanduser()
+
+
+def fetch(name: str) -> Path:
+    """The path of a dataset's verified file, which is downloaded if it is not there yet."""
+    download = catalogue()[name]
+    path = dataset_folder() / download.file_name
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(path.with_name(f".{path.name}.lock"))
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            logger.info("Waiting for another process to download %s", path.name)
+            lock.acquire()
+        try:
+            if not path.exists():
+                _download(name, download, path)
+                return path
+        finally:
+            lock.release()
+    if sha256(path) != download.sha256:
+        raise DataError(
+            f"{path} is not D4RL's {name}: its checksum differs, and it has "
+            f"{path.stat().st_size:,} bytes where D4RL's has {download.size:,}. Move or delete it "
+            "to download the real file. To use it as it is, give its path (data.path=FILE)."
+        )
+    return path
+
+
+def _download(name: str, download: Download, path: Path) -> None:
+    failures = []
+    for url in (download.url, MIRROR + download.file_name):
+        logger.info("Downloading %s", url)
+        try:
+            with atomic(path) as partial:
+                pooch.HTTPDownloader(progressbar=True, timeout=TIMEOUT)(url, str(partial), None)
+                if sha256(partial) != download.sha256:
+                    raise DataError("it sent a file with the wrong checksum")
+            return
+        except DataError as error:
+            failures.append(f"  {url}: {error}")
+        except OSError as error:
+            if error.errno is not None:  # the disk's fault: `requests` sets no number
+                raise
+            response = getattr(error, "response", None)
+            reason = type(error).__name__ if response is None else f"HTTP {response.status_code}"
+            failures.append(f"  {url}: {reason}")
+    raise DataError(
+        "\n".join([f"Could not download {name}:", *failures])
+        + f"\nGet {download.file_name} ({download.size / 1e6:.0f} MB, SHA-256 {download.sha256}) "
+        f"by other means and put it at {path}, or give a local file's path (data.path=FILE)."
+    )

@@ -1,0 +1,62 @@
+"""EDAC's tanh-Gaussian actor."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from tensordict.nn import TensorDictModule
+from torch import Tensor, nn
+from torchrl.modules import ProbabilisticActor, TanhNormal
+
+LOG_STD_RANGE = (-5.0, 2.0)
+
+
+class GaussianNetwork(nn.Module):
+    """A ReLU network from an observation to the mean and the scale of a Gaussian."""
+
+    def __init__(self, observation_size: int, action_size: int, hidden: Sequence[int]) -> None:
+        super().__init__()
+        self.sizes = (observation_size, *hidden)
+        self.action_size = action_size
+        self.layers = nn.Sequential()
+        for inputs, outputs in pairwise(self.sizes):
+            layer = nn.Linear(inputs, outputs)
+            nn.init.constant_(layer.bias, 0.1)
+            self.layers.extend([layer, nn.ReLU()])
+        self.head = nn.Linear(self.sizes[-1], 2 * action_size)
+        for parameter in self.head.parameters():
+            nn.init.uniform_(parameter, -1e-3, 1e-3)
+
+    def forward(self, observation: Tensor) -> tuple[Tensor, Tensor]:
+        mean, log_std = self.head(self.layers(observation)).chunk(2, dim=-1)
+        return mean, log_std.clamp(*LOG_STD_RANGE).exp()
+
+
+class TanhGaussianActor(ProbabilisticActor):
+    """a = tanh(μ(s) + σ(s)·ε), in [−1, 1]. `Policy` turns it into the user's units.
+
+    It samples under TorchRL's random exploration type, and otherwise gives tanh(μ(s)).
+
+    Example:
+        >>> import torch
+        >>> from tensordict import TensorDict
+        >>> actor = TanhGaussianActor(observation_size=11, action_size=3)
+        >>> batch = TensorDict(observation=torch.zeros(8, 11), batch_size=[8])
+        >>> action, log_prob = actor.get_dist(batch).rsample_and_log_prob()
+        >>> action.shape, log_prob.shape
+        (torch.Size([8, 3]), torch.Size([8]))
+    """
+
+    def __init__(
+        self, observation_size: int, action_size: int, hidden: Sequence[int] = (256, 256, 256)
+    ) -> None:
+        network = GaussianNetwork(observation_size, action_size, hidden)
+        super().__init__(
+            TensorDictModule(network, in_keys=["observation"], out_keys=["loc", "scale"]),
+            in_keys=["loc", "scale"],
+            distribution_class=TanhNormal,
+        )
+
+    @property
+    def network(self) -> GaussianNetwork:
+        network: GaussianNetwork = self.module[0].module
+        return network

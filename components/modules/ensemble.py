@@ -1,0 +1,143 @@
+"""Critics whose weights are stacked along a first dimension, differentiated by autograd."""
+
+import copy
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call, stack_module_state, vjp, vmap
+
+from offbeat.components.errors import SettingError
+
+Layer = tuple[Tensor, Tensor]  # weight [m, out, in] and bias [m, out] of m critics
+
+
+class Ensemble(nn.Module):
+    """`count` critics, of which each call computes only `members`, m distinct indices.
+
+    A subclass gives every parameter a first dimension of `count` and writes `forward`.
+
+    Example:
+        >>> class Linear(Ensemble):
+        ...     def __init__(self):
+        ...         super().__init__(count=5)
+        ...         self.weight = nn.Parameter(torch.ones(5, 1, 2))
+        ...     def forward(self, observation, action, members):
+        ...         return (self.weight[members] * action).sum(-1)
+        >>> Linear().minimum(torch.ones(1, 3), torch.ones(1, 2), torch.tensor([0, 4]))
+        tensor([2.])
+    """
+
+    def __init__(self, count: int) -> None:
+        super().__init__()
+        self.count = count
+
+    def forward(self, observation: Tensor, action: Tensor, members: Tensor) -> Tensor:
+        """Q [m, B], from observations [B, S] and actions [B, A] or [m, B, A]."""
+        raise NotImplementedError
+
+    def with_action_gradient(
+        self, observation: Tensor, action: Tensor, members: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Q [m, B] and ∂Q/∂a [m, B, A], both differentiable in the weights."""
+        own_actions = action.expand(len(members), -1, -1)
+        value, pull_back, *_ = vjp(lambda a: self(observation, a, members), own_actions)
+        return value, pull_back(torch.ones_like(value))[0]
+
+    def minimum(self, observation: Tensor, action: Tensor, members: Tensor) -> Tensor:
+        """The least Q [B], differentiable in the inputs and not in the weights."""
+        frozen = {name: weight.detach() for name, weight in self.named_parameters()}
+        return functional_call(self, frozen, (observation, action, members)).min(0).values
+
+
+class StackedEnsemble(Ensemble):
+    """Stacks copies of any critics of one architecture, keeping their weights as they are.
+
+    Each is called as `critic(observation, action)` and returns [B, 1]. TorchRL's `MLP` and
+    `ValueOperator` both fit.
+
+    Example:
+        >>> from torchrl.modules import MLP
+        >>> stack = StackedEnsemble([MLP(4, 1, num_cells=[32]) for _ in range(5)])
+        >>> stack(torch.zeros(8, 3), torch.zeros(8, 1), torch.tensor([0, 4])).shape
+        torch.Size([2, 8])
+    """
+
+    def __init__(self, critics: Sequence[nn.Module]) -> None:
+        super().__init__(len(critics))
+        if any(isinstance(part, nn.modules.batchnorm._BatchNorm) for part in critics[0].modules()):
+            raise SettingError("Stacked critics cannot keep batch statistics. Use LayerNorm.")
+        weights, buffers = stack_module_state(list(critics))
+        self.stack = copy.deepcopy(critics[0])
+        for name, stacked in (weights | buffers).items():
+            owner, _, attribute = name.rpartition(".")
+            value = nn.Parameter(stacked, stacked.requires_grad) if name in weights else stacked
+            setattr(self.stack.get_submodule(owner), attribute, value)
+
+    def forward(self, observation: Tensor, action: Tensor, members: Tensor) -> Tensor:
+        def critic(state: dict[str, Tensor], own_action: Tensor) -> Tensor:
+            return functional_call(self.stack, state, (observation, own_action))
+
+        stacked = (*self.stack.named_parameters(), *self.stack.named_buffers())
+        states = {name: tensor[members] for name, tensor in stacked}
+        actions = action.expand(len(members), -1, -1)
+        return vmap(critic, randomness="different")(states, actions).view(actions.shape[:2])
+
+
+class ReluEnsemble(Ensemble):
+    """EDAC's critics: ReLU networks on (observation, action). The twin of `FastReluEnsemble`.
+
+    `hidden_dtype=torch.bfloat16` lowers the precision of the products between hidden layers.
+    The stored weights, the first layer and the output keep theirs.
+
+    Example:
+        >>> ensemble = ReluEnsemble(count=10, observation_size=11, action_size=3)
+        >>> ensemble(torch.zeros(8, 11), torch.zeros(8, 3), torch.arange(6)).shape
+        torch.Size([6, 8])
+    """
+
+    def __init__(
+        self,
+        count: int,
+        observation_size: int,
+        action_size: int,
+        hidden: Sequence[int] = (256, 256, 256),
+        hidden_dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__(count)
+        if not hidden:
+            raise SettingError("The critics need at least one hidden layer.")
+        self.hidden_dtype = hidden_dtype
+        self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
+        for inputs, outputs in pairwise((observation_size + action_size, *hidden)):
+            bound = inputs**-0.5
+            self.weights.append(torch.empty(count, outputs, inputs).uniform_(-bound, bound))
+            self.biases.append(torch.full((count, outputs), 0.1))
+        self.weights.append(torch.empty(count, 1, hidden[-1]).uniform_(-3e-3, 3e-3))
+        self.biases.append(torch.empty(count, 1).uniform_(-3e-3, 3e-3))
+
+    def layers(self, members: Tensor) -> list[Layer]:
+        """The members' layers, each weight in the precision that it multiplies in."""
+        weights = [self._select(weight, members) for weight in self.weights]
+        if self.hidden_dtype is not None:
+            weights[1:-1] = [weight.to(self.hidden_dtype) for weight in weights[1:-1]]
+        biases = [self._select(bias, members) for bias in self.biases]
+        return list(zip(weights, biases, strict=True))
+
+    def _select(self, stack: Tensor, members: Tensor) -> Tensor:
+        return stack.index_select(0, members)
+
+    def forward(self, observation: Tensor, action: Tensor, members: Tensor) -> Tensor:
+        inputs = torch.cat([observation.expand(*action.shape[:-1], -1), action], dim=-1)
+        return relu_forward(inputs, self.layers(members))[0]
+
+
+def relu_forward(inputs: Tensor, layers: Sequence[Layer]) -> tuple[Tensor, list[Tensor]]:
+    """Q [m, B], and what each layer was given: h₀ = inputs, hₗ = relu(hₗ₋₁Wₗ + bₗ)."""
+    activations = [inputs]
+    dtype = layers[-2][0].dtype  # of the hidden products
+    for weight, bias in layers[:-1]:
+        activations.append((activations[-1] @ weight.mT + bias[:, None]).relu().to(dtype))
+    weight, bias = layers[-1]
+    return (activations[-1] * weight).sum(-1) + bias, activations

@@ -1,0 +1,59 @@
+"""Between the user's units and the networks'."""
+
+import torch
+from numpy.typing import ArrayLike
+from tensordict import TensorDictBase
+from torch import Tensor, nn
+
+
+class Scalers(nn.Module):
+    """Maps actions in [low, high] to [−1, 1], and observations to (o − mean) / scale.
+
+    Observations stay raw until `standardize` is called.
+
+    Example:
+        >>> scalers = Scalers(observation_size=3, action_low=[0.0], action_high=[10.0])
+        >>> scalers.user_action(torch.tensor([0.5]))
+        tensor([7.5000])
+    """
+
+    observation_mean: Tensor
+    observation_scale: Tensor
+    action_low: Tensor
+    action_high: Tensor
+
+    def __init__(
+        self, observation_size: int, action_low: ArrayLike, action_high: ArrayLike
+    ) -> None:
+        super().__init__()
+        self.register_buffer("observation_mean", torch.zeros(observation_size))
+        self.register_buffer("observation_scale", torch.ones(observation_size))
+        self.register_buffer("action_low", torch.tensor(action_low, dtype=torch.float32))
+        self.register_buffer("action_high", torch.tensor(action_high, dtype=torch.float32))
+
+    def standardize(self, observations: Tensor) -> None:
+        """Take the mean and the scale from observations [N, S]. A constant column gets scale 1."""
+        std, mean = torch.std_mean(observations, dim=0, correction=0)
+        self.observation_mean.copy_(mean)
+        self.observation_scale.copy_(torch.where(std > 0, std, 1))
+
+    def observation(self, observation: Tensor) -> Tensor:
+        return (observation - self.observation_mean) / self.observation_scale
+
+    def action(self, user_action: Tensor) -> Tensor:
+        middle, half = self._action_range()
+        return (user_action - middle) / torch.where(half > 0, half, 1)
+
+    def user_action(self, action: Tensor) -> Tensor:
+        middle, half = self._action_range()
+        return (middle + half * action).clamp(self.action_low, self.action_high)
+
+    def forward(self, transitions: TensorDictBase) -> TensorDictBase:
+        """A copy of the transitions in the networks' units."""
+        scaled = transitions.copy()
+        for key in ("observation", ("next", "observation")):
+            scaled[key] = self.observation(scaled[key])
+        return scaled.set("action", self.action(scaled["action"]))
+
+    def _action_range(self) -> tuple[Tensor, Tensor]:
+        return (self.action_high + self.action_low) / 2, (self.action_high - self.action_low) / 2

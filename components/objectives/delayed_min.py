@@ -1,0 +1,90 @@
+"""SWDG's target (the paper's Eq. 6)."""
+
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from tensordict import TensorDictBase
+from torch import Tensor
+from torchrl.objectives.value import ValueEstimatorBase
+
+from offbeat.components.errors import SettingError
+from offbeat.components.modules.critics import WindowedEnsemble
+
+TARGET_SETS = {"entering": "entering", "previous": "previous", "window": "active"}
+
+
+class DelayedMinEstimator(ValueEstimatorBase):
+    """y = r + γ (1 − terminated) (min over j in U of Q′ⱼ(s′, a′) + entropy bonus).
+
+    The caller chooses a′ and puts it at `("next", "action")`, so any actor fits.
+
+    Args:
+        critics: the critics, whose weights `target_params` replaces during the call.
+        gamma: the discount.
+        target: U is the critics that have just entered the window (`"entering"`), the window
+            before this one (`"previous"`), or this window (`"window"`).
+
+    Example:
+        >>> from tensordict import TensorDict
+        >>> from offbeat.components import FastReluEnsemble, SlidingWindow, WindowedEnsemble
+        >>> critics = WindowedEnsemble(FastReluEnsemble(10, 11, 3), SlidingWindow(10, 6, 4))
+        >>> last_step = TensorDict(
+        ...     observation=torch.zeros(1, 11), action=torch.zeros(1, 3),
+        ...     reward=torch.tensor([[2.0]]), terminated=torch.tensor([[True]]),
+        ... )
+        >>> DelayedMinEstimator(critics).value_estimate(TensorDict(next=last_step))
+        tensor([[2.]])
+    """
+
+    def __init__(
+        self, critics: WindowedEnsemble, gamma: float = 0.99, target: str = "entering"
+    ) -> None:
+        if target not in TARGET_SETS:
+            raise SettingError(f"target must be one of {', '.join(TARGET_SETS)}, not {target!r}.")
+        super().__init__(value_network=critics)
+        self.gamma, self.target = gamma, target
+        self.set_keys(value=critics.out_keys[0])
+
+    def next_value(self, next_step: TensorDictBase) -> Tensor:
+        """min over j in U of Qⱼ(s′, a′), of shape [..., 1]. Override it for another rule."""
+        members = getattr(self.value_network.window, TARGET_SETS[self.target])
+        least: Tensor = self.value_network.minimum(next_step, members)
+        return least
+
+    @torch.no_grad()
+    def value_estimate(
+        self,
+        tensordict: TensorDictBase,
+        target_params: TensorDictBase | None = None,
+        next_value: Tensor | None = None,
+        entropy_bonus: Tensor | float = 0.0,
+        **kwargs: Any,
+    ) -> Tensor:
+        """y [..., 1]. For a soft target, `entropy_bonus` [..., 1] is −α log π(a′|s′)."""
+        next_step, keys = tensordict["next"], self.tensor_keys
+        if next_value is None:
+            with self._using(target_params):
+                next_value = self.next_value(next_step)
+        reward: Tensor = next_step[keys.reward].reshape_as(next_value)
+        terminated = next_step[keys.terminated].reshape_as(next_value).bool()
+        return reward + self.gamma * torch.where(terminated, 0, next_value + entropy_bonus)
+
+    def forward(
+        self,
+        tensordict: TensorDictBase,
+        *,
+        params: TensorDictBase | None = None,
+        target_params: TensorDictBase | None = None,
+    ) -> TensorDictBase:
+        """Write y as `value_target`, and y − Qᵢ(s, a) over the window as `advantage`."""
+        target = self.value_estimate(tensordict, params if target_params is None else target_params)
+        with self._using(params), torch.no_grad():
+            value = self.value_network(tensordict.copy())[self.tensor_keys.value]
+        tensordict.set(self.tensor_keys.value_target, target)
+        return tensordict.set(self.tensor_keys.advantage, target[..., None, :] - value)
+
+    def _using(self, params: TensorDictBase | None) -> Any:
+        if params is None:
+            return nullcontext()
+        return params.to_module(self.value_network, preserve_module_state=False)

@@ -1,0 +1,1 @@
+"""The offline trainer, and what a run needs around it."""

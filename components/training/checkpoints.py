@@ -1,0 +1,58 @@
+"""The last two checkpoints of a run, on TorchRL's rotation."""
+
+import logging
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from torchrl.checkpoint import Checkpoint, CheckpointError, CheckpointRotation
+
+from offbeat.components.errors import DataError
+from offbeat.components.files import check_version
+from offbeat.components.training.state_files import SafeStateAdapter
+
+FORMAT_VERSION = 1
+
+logger = logging.getLogger(__name__)
+
+
+class Checkpoints:
+    """Saves and restores `parts`, each of which has `state_dict` and `load_state_dict`."""
+
+    def __init__(self, folder: Path, parts: Mapping[str, Any]) -> None:
+        self.folder = folder
+        self._rotation = CheckpointRotation(folder, keep_last=2)
+        self._checkpoint = Checkpoint()
+        for name, part in parts.items():
+            self._checkpoint.register(name, part, adapter=SafeStateAdapter())
+
+    def save(self, updates: int) -> None:
+        metadata = {"format": FORMAT_VERSION, "updates": updates}
+        self._rotation.save(self._checkpoint, step=updates, metadata=metadata)
+
+    def restore(self) -> int:
+        """Load the last whole checkpoint and return its updates; 0 if none was ever made."""
+        for unfinished in self.folder.glob(".checkpoint-*"):
+            shutil.rmtree(unfinished)
+        damaged: list[tuple[Path, Exception]] = []
+        for path in sorted(self.folder.glob("checkpoint-*"), reverse=True):
+            try:
+                metadata = Checkpoint.manifest(path)["metadata"]
+                check_version(path, metadata.get("format"), FORMAT_VERSION)
+                self._checkpoint.load(path)
+            except (CheckpointError, FileNotFoundError) as error:
+                damaged.append((path, error))
+                continue
+            for other, reason in damaged:
+                logger.warning("Setting aside %s, which cannot be read: %s", other, reason)
+                aside = other.with_name(f"damaged-{other.name}")
+                shutil.rmtree(aside, ignore_errors=True)
+                other.rename(aside)
+            return int(metadata["updates"])
+        if damaged:
+            raise DataError(
+                f"No checkpoint in {self.folder} can be loaded ({damaged[0][1]}). "
+                "Restore them from a copy, or train in another folder."
+            )
+        return 0

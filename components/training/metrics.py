@@ -1,0 +1,106 @@
+"""TorchRL's loggers, reopened so that a resumed run repeats no row."""
+
+import importlib.util
+import shutil
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from torchrl.record.loggers import CSVLogger, Logger, TensorboardLogger, WandbLogger
+
+from offbeat.components.errors import OffbeatError, SettingError
+from offbeat.components.files import write_whole
+
+LOGGERS = ("csv", "tensorboard", "wandb")
+
+
+def check_logger(kind: str) -> None:
+    if kind not in LOGGERS:
+        raise SettingError(f"logger must be one of {', '.join(LOGGERS)}, not {kind}.")
+    if kind == "tensorboard" and importlib.util.find_spec("tensorboard") is None:
+        raise SettingError(
+            'logger=tensorboard needs an extra: run `pip install ".[tensorboard]"` in '
+            "Offbeat's checkout, or `pip install tensorboard`."
+        )
+
+
+class MetricLog:
+    """Writes `metrics/scalars/<name>.csv` in a run's folder, and to TensorBoard or wandb too.
+
+    Args:
+        first_step: rows from this step on were logged after the checkpoint, and will come again.
+    """
+
+    def __init__(self, folder: Path, kind: str, first_step: int, config: Mapping[str, Any]) -> None:
+        for table in (folder / "metrics" / "scalars").rglob("*.csv"):
+            _drop_rows(table, first_step)
+        self._loggers: list[Logger] = [CSVLogger("metrics", str(folder))]
+        if kind == "tensorboard":
+            self._loggers.append(_ResumedTensorboard(folder, first_step))
+        if kind == "wandb":
+            self._loggers.append(_ResumedWandb(folder, config))
+
+    def log(self, metrics: Mapping[str, float], step: int) -> None:
+        for logger in self._loggers:
+            logger.log_metrics(dict(metrics), step=step)
+            logger.flush()
+
+    def close(self) -> None:
+        for logger in self._loggers:
+            logger.close()
+
+
+def _drop_rows(table: Path, first_step: int) -> None:
+    *rows, _unfinished = table.read_text().split("\n")
+    steps = [row.partition(",")[0] for row in rows]
+    kept = [
+        row
+        for row, step in zip(rows, steps, strict=True)
+        if step.isdigit() and int(step) < first_step
+    ]
+    write_whole(table, "".join(f"{row}\n" for row in kept))
+
+
+class _ResumedTensorboard(TensorboardLogger):
+    def __init__(self, folder: Path, first_step: int) -> None:
+        self._first_step = first_step
+        if first_step == 0:
+            shutil.rmtree(folder / "tensorboard", ignore_errors=True)
+        super().__init__("tensorboard", str(folder))
+
+    def _create_experiment(self) -> Any:
+        from torch.utils.tensorboard import SummaryWriter
+
+        return SummaryWriter(Path(self.log_dir, self.exp_name), purge_step=self._first_step)
+
+
+class _ResumedWandb(WandbLogger):
+    """Keeps the run's id. wandb cannot take rows back, so steps that it has are not sent again."""
+
+    def __init__(self, folder: Path, config: Mapping[str, Any]) -> None:
+        import wandb
+
+        self._progress = folder / "wandb-run.txt"
+        known = self._progress.read_text() if self._progress.exists() else f"{uuid.uuid4().hex} -1"
+        run_id, last_step = known.split()
+        self._last_step = int(last_step)
+        try:
+            super().__init__(
+                "/".join(folder.resolve().parts[-2:]),
+                save_dir=folder,
+                id=run_id,
+                project=wandb.env.get_project() or "offbeat",
+                log_env_packages=False,
+                config=dict(config),
+            )
+        except wandb.Error as error:
+            raise OffbeatError(
+                f"wandb did not start: {error} Run `wandb login`, set WANDB_MODE=offline, "
+                "or choose logger=csv."
+            ) from None
+
+    def log_metrics(self, metrics: dict[str, float], step: int) -> None:
+        if step > self._last_step:
+            self.experiment.log(metrics, step=step, commit=True)
+            write_whole(self._progress, f"{self.id} {step}")

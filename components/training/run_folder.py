@@ -1,0 +1,108 @@
+"""The folder of one run: who may use it, with which settings, and what it keeps."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from filelock import FileLock, Timeout
+
+from offbeat.components.errors import DataError, OffbeatError, SettingError
+from offbeat.components.files import check_version, write_whole
+from offbeat.components.modules.policy import POLICY_FILE, Policy
+
+FORMAT_VERSION = 1
+
+
+class RunFolder:
+    """A context manager that holds a run's folder for this process alone.
+
+    Example:
+        >>> with RunFolder("runs/mine") as folder:  # doctest: +SKIP
+        ...     folder.bind({"gamma": 0.99})  # a later run with another gamma is refused
+        ...     OfflineTrainer(stepper, batches, updates=1000, folder=folder).train()
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        self.checkpoints = self.path / "checkpoints"
+        self.snapshots = self.path / "snapshots"
+        self._settings, self._result = self.path / "run.json", self.path / "result.json"
+        self._lock = FileLock(self.path / ".lock")
+
+    def __enter__(self) -> Self:
+        self.path.mkdir(parents=True, exist_ok=True)
+        if not self._settings.exists() and any(self.path.glob("[!.]*")):
+            raise OffbeatError(
+                f"{self.path} has files in it and is not a run's folder. Choose an empty run_dir."
+            )
+        try:
+            self._lock.acquire(blocking=False)
+        except Timeout:
+            raise OffbeatError(
+                f"Another process is using {self.path}. Wait for it, or choose another seed or "
+                "run_dir."
+            ) from None
+        if not self._settings.exists():
+            _write(self._settings, {"settings": {}})
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+    @property
+    def has_trained(self) -> bool:
+        has_policy = (self.path / POLICY_FILE).exists()
+        return has_policy or any(self.checkpoints.glob("checkpoint-*"))
+
+    def bind(self, settings: Mapping[str, Any]) -> None:
+        """Record what affects learning, or refuse it if this folder was trained otherwise."""
+        settings = json.loads(json.dumps(settings))
+        if not self.has_trained:
+            _write(self._settings, {"settings": settings})
+            return
+        before = _read(self._settings)["settings"]
+        changes = [
+            f"  {key} was {before.get(key)} and is now {settings.get(key)}"
+            for key in sorted(before.keys() | settings.keys())
+            if before.get(key) != settings.get(key)
+        ]
+        if changes:
+            lines = [f"{self.path} was trained with other settings:", *changes]
+            raise SettingError("\n".join([*lines, "Restore them, or choose another run_dir."]))
+
+    def save_policy(self, policy: Policy, updates: int) -> None:
+        """Make it the folder's policy, and keep a snapshot that later ones do not replace."""
+        self.snapshots.mkdir(exist_ok=True)
+        snapshot = self.snapshots / f"policy-{updates:09d}.safetensors"
+        if not snapshot.exists():
+            policy.save(snapshot)
+        policy.save(self.path / POLICY_FILE)
+
+    def result(self) -> dict[str, Any] | None:
+        """The content of `result.json`, which only a finished run has."""
+        return _read(self._result) if self._result.exists() else None
+
+    def write_result(self, result: Mapping[str, Any]) -> None:
+        _write(self._result, result)
+
+    def reopen(self) -> None:
+        """Move the result among the snapshots, so that it never describes an older policy."""
+        if result := self.result():
+            self.snapshots.mkdir(exist_ok=True)
+            self._result.replace(self.snapshots / f"result-{result['updates']:09d}.json")
+
+
+def _write(path: Path, content: Mapping[str, Any]) -> None:
+    write_whole(path, json.dumps({"format": FORMAT_VERSION, **content}, indent=2) + "\n")
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        content: dict[str, Any] = json.loads(path.read_text())
+        version = content["format"]
+    except (ValueError, KeyError, TypeError) as error:
+        raise DataError(f"{path} is damaged ({error}). Restore it from a copy.") from None
+    check_version(path, version, FORMAT_VERSION)
+    return content

@@ -1,0 +1,8 @@
+"""Independent random streams from one seed."""
+
+import hashlib
+
+
+def stream_seed(seed: int, purpose: str) -> int:
+    """A 31-bit seed, unrelated to those of other purposes and other seeds."""
+    return int.from_bytes(hashlib.sha256(f"{seed} {purpose}".encode()).digest()[:4]) >> 1

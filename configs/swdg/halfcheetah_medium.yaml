@@ -1,0 +1,5 @@
+defaults: [base/gym, _self_, algorithm: swdg]
+
+data: {name: halfcheetah-medium-v2}
+critics: {count: 6}
+window: {stride: 2}

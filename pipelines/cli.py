@@ -1,0 +1,28 @@
+"""The `offbeat` command, which hands its arguments to one of the pipelines."""
+
+import argparse
+import importlib
+import sys
+from importlib.metadata import version
+
+from offbeat.pipelines.console import console
+
+COMMANDS = {
+    "swdg": "train SWDG, EDAC or SAC-N",
+    "record": "record a replica of a dataset",
+    "evaluate": "score a saved policy",
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="offbeat", description="Offline reinforcement learning.")
+    parser.add_argument("--version", action="version", version=version("offbeat"))
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, purpose in COMMANDS.items():
+        commands.add_parser(name, help=purpose)
+    command = parser.parse_args(sys.argv[1:2]).command
+
+    sys.argv = [f"offbeat {command}", *sys.argv[2:]]
+    with console():  # importing PyTorch takes long enough for a Ctrl-C
+        pipeline = importlib.import_module(f"offbeat.pipelines.{command}")
+    pipeline.main()

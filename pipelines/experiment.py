@@ -1,0 +1,180 @@
+"""What every pipeline does around its own loss: data, folder, trainer and result."""
+
+import logging
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+
+from offbeat.components import (
+    Batches,
+    Evaluation,
+    GradientStepper,
+    Hardware,
+    Intervals,
+    OfflineDataset,
+    OfflineTrainer,
+    Policy,
+    RunFolder,
+    Scalers,
+    find_task,
+    load_dataset,
+    record,
+)
+from offbeat.components.envs.simulator import check_data_fits
+from offbeat.components.envs.spaces import Spaces, spaces_of
+from offbeat.components.errors import SettingError
+from offbeat.components.files import write_whole
+from offbeat.components.memory import require_memory
+from offbeat.components.training.metrics import check_logger
+from offbeat.components.training.seeds import stream_seed
+from offbeat.pipelines.settings import OPERATIONAL, Data, RunSettings, flatten
+
+LIBRARIES = ("offbeat", "torch", "torchrl", "tensordict", "gymnasium", "mujoco", "numpy")
+
+log = logging.getLogger("offbeat.pipelines")
+
+
+@dataclass
+class Experiment:
+    settings: RunSettings
+    folder: RunFolder
+    hardware: Hardware
+    dataset: OfflineDataset
+    spaces: Spaces
+
+    def require_memory(self, model_bytes: int, fix: str) -> None:
+        """Refuse a run whose model and two working copies of the data would not fit."""
+        needed = model_bytes + 2 * self.dataset[:].bytes()
+        require_memory(needed, self.hardware.free_memory(), what="This run", fix=fix)
+
+    def scalers(self) -> Scalers:
+        spaces = self.spaces
+        scalers = Scalers(spaces.observation_size, spaces.action_low, spaces.action_high)
+        if self.settings.data.standardize:
+            scalers.standardize(self.dataset[:]["observation"])
+        return scalers
+
+    def batches(self, scalers: Scalers) -> Batches:
+        return Batches(
+            scalers(self.dataset[:]),
+            self.settings.train.batch_size,
+            seed=stream_seed(self.settings.seed, "batches"),
+            device=self.hardware.device,
+        )
+
+    def train(self, stepper: GradientStepper, batches: Batches, policy: Policy) -> dict[str, Any]:
+        """Train, or go on training, and return the content of `result.json`."""
+        settings, folder = self.settings, self.folder
+        result = folder.result()
+        if result and result["updates"] == settings.train.updates:
+            log.info("This run has already finished. Raise train.updates to extend it.")
+        else:
+            evaluation = None
+            if settings.eval.episodes:
+                seed = stream_seed(settings.seed, "evaluation")
+                evaluation = Evaluation(settings.data.name, settings.eval.episodes, seed)
+            trainer = OfflineTrainer(
+                stepper,
+                batches,
+                updates=settings.train.updates,
+                policy=policy,
+                evaluation=evaluation,
+                every=Intervals(settings.log.every, settings.eval.every, settings.checkpoint.every),
+                folder=folder,
+                logger=settings.logger,
+                config=asdict(settings),
+            )
+            trainer.register_op("setup", self._write_config)
+            result = self._result(trainer.train(), evaluation)
+            folder.write_result(result)
+        print(summary(result, folder.path))
+        return result
+
+    def _write_config(self) -> None:
+        config = yaml.safe_dump(asdict(self.settings), sort_keys=False)
+        write_whole(self.folder.path / "config.yaml", config)
+
+    def _result(self, metrics: dict[str, float], evaluation: Evaluation | None) -> dict[str, Any]:
+        source = self.dataset.source
+        return {
+            "updates": self.settings.train.updates,
+            "return": metrics.get("eval/return"),
+            "return_std": metrics.get("eval/return_std"),
+            "score": metrics.get("eval/score"),
+            "seed": self.settings.seed,
+            "task": self.settings.data.name,
+            "simulator": find_task(self.settings.data.name).simulator,
+            "evaluation": evaluation and {"episodes": evaluation.episodes, "seed": evaluation.seed},
+            "dataset": {
+                "name": source.name,
+                "sha256": source.sha256,
+                "kind": source.kind,
+                "replica": source.kind == "replica",
+                "description": str(source),
+                "transitions": len(self.dataset),
+                "rows_dropped": self.dataset.rows_dropped,
+            },
+            "hardware": asdict(self.hardware) | {"device": str(self.hardware.device)},
+            "versions": {"python": platform.python_version()}
+            | {name: version(name) for name in LIBRARIES},
+        }
+
+
+@contextmanager
+def start(settings: RunSettings) -> Iterator[Experiment]:
+    """Load the data, take the run's folder, and seed the networks' random stream."""
+    check_logger(settings.logger)
+    spaces = spaces_of(find_task(settings.data.name))
+    dataset = _load(settings.data)
+    check_data_fits(dataset, settings.data.name)
+    dropped = f"; {dataset.rows_dropped:,} time-out rows with no successor dropped"
+    dropped = dropped if dataset.rows_dropped else ""
+    log.info("Data: %s, %s transitions%s", dataset.source, f"{len(dataset):,}", dropped)
+    torch.compiler.reset()  # a sweep's earlier jobs would use up the limit on recompiling
+    hardware = Hardware.choose(settings.device, settings.precision, settings.compile)
+    with RunFolder(str(settings.run_dir)) as folder:
+        folder.bind(_affecting_learning(settings, hardware, dataset))
+        log.info("Run: %s (%s)", folder.path, hardware)
+        if hardware.compile:
+            log.info("The first update compiles, which takes up to a minute if nothing is cached.")
+        torch.manual_seed(stream_seed(settings.seed, "learning"))
+        yield Experiment(settings, folder, hardware, dataset, spaces)
+
+
+def summary(result: dict[str, Any], folder: Path) -> str:
+    figures = [f"{key} {result[key]:.1f}" for key in ("return", "score") if result[key] is not None]
+    return (
+        f"{result['updates']:,} updates on {result['dataset']['description']}: "
+        f"{', '.join(figures) or 'not evaluated'}. The policy is in {folder}"
+    )
+
+
+def _load(data: Data) -> OfflineDataset:
+    if data.path is not None:
+        return load_dataset(Path(data.path))
+    if data.random_steps:
+        dataset = load_dataset(record(data.name, data.random_steps, progress=True))
+        dataset.source = replace(dataset.source, name=f"random steps of {data.name}")
+        return dataset
+    if find_task(data.name).reference is None:
+        raise SettingError(f"{data.name} has no download. Set data.path or data.random_steps.")
+    return load_dataset(data.name)
+
+
+def _affecting_learning(
+    settings: RunSettings, hardware: Hardware, dataset: OfflineDataset
+) -> dict[str, Any]:
+    """The data counts by its content, and `auto` by what it came to mean."""
+    values = {key: value for key, value in flatten(settings).items() if key not in OPERATIONAL}
+    return values | {
+        "data.path": f"data with SHA-256 {dataset.source.sha256}",
+        "device": hardware.device.type,
+        "precision": hardware.precision,
+    }

@@ -1,0 +1,86 @@
+"""Train SWDG, EDAC or SAC-N: python pipelines/swdg.py --config-name hopper_medium"""
+
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torchrl.objectives import SoftUpdate
+
+from offbeat.components import (
+    DelayedMinEstimator,
+    FastReluEnsemble,
+    GradientStepper,
+    Hardware,
+    Policy,
+    ReluEnsemble,
+    SlidingWindow,
+    SWDGLoss,
+    TanhGaussianActor,
+    WindowedAdam,
+    WindowedEnsemble,
+)
+from offbeat.pipelines.experiment import start
+from offbeat.pipelines.launch import launch
+from offbeat.pipelines.swdg_settings import SWDGSettings
+
+
+def train(settings: SWDGSettings) -> dict[str, Any]:
+    with start(settings) as experiment:
+        sizes = (experiment.spaces.observation_size, experiment.spaces.action_size)
+        fix = "Lower critics.count, the hidden sizes or train.batch_size."
+        experiment.require_memory(memory_needed(settings, *sizes), fix)
+        scalers = experiment.scalers()
+        batches = experiment.batches(scalers)
+        actor, stepper = make_agent(settings, *sizes, experiment.hardware)
+        trained_on = str(experiment.dataset.source)
+        policy = Policy(actor, scalers, task=settings.data.name, trained_on=trained_on)
+        return experiment.train(stepper, batches, policy.to(experiment.hardware.device))
+
+
+def make_agent(
+    settings: SWDGSettings, observation_size: int, action_size: int, hardware: Hardware
+) -> tuple[TanhGaussianActor, GradientStepper]:
+    count, device = settings.critics.count, hardware.device
+    window = SlidingWindow(count, window_size(settings), settings.window.stride, device)
+    kind = FastReluEnsemble if settings.critics.gradient == "closed_form" else ReluEnsemble
+    ensemble = kind(
+        count, observation_size, action_size, settings.critics.hidden, hardware.hidden_dtype
+    )
+    critics = WindowedEnsemble(ensemble, window).to(device)
+    actor = TanhGaussianActor(observation_size, action_size, settings.actor.hidden).to(device)
+
+    estimator = DelayedMinEstimator(critics, settings.gamma, settings.target)
+    loss = SWDGLoss(actor, critics, estimator, eta=settings.eta, alpha=settings.temperature.initial)
+    optimizers = [
+        WindowedAdam(critics.parameters(), window, settings.critics.lr),
+        torch.optim.Adam(actor.parameters(), settings.actor.lr, fused=True),
+        torch.optim.Adam([loss.log_alpha], settings.temperature.lr, fused=True),
+    ]
+    after = [SoftUpdate(loss, tau=settings.tau), window]
+    return actor, GradientStepper(loss, optimizers, after, compile=hardware.compile)
+
+
+def window_size(settings: SWDGSettings) -> int:
+    """m = round(rate × N), and at least 1."""
+    return max(1, round(settings.window.rate * settings.critics.count))
+
+
+def memory_needed(settings: SWDGSettings, observation_size: int, action_size: int) -> int:
+    """Bytes at the peak, roughly."""
+
+    def weights(hidden: list[int]) -> int:
+        return sum(a * b for a, b in pairwise([observation_size + action_size, *hidden]))
+
+    critics, actor = settings.critics, settings.actor
+    stored = critics.count * weights(critics.hidden) + weights(actor.hidden)
+    units = window_size(settings) * sum(critics.hidden) + sum(actor.hidden)
+    # Weights, targets and two moments are each copied twice more by a checkpoint.
+    return 4 * (12 * stored + 6 * settings.train.batch_size * units)
+
+
+def main() -> None:
+    launch("swdg", SWDGSettings, train)
+
+
+if __name__ == "__main__":
+    main()

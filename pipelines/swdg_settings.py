@@ -1,0 +1,52 @@
+"""SWDG's typed settings. `configs/swdg/base/gym.yaml` has the paper's values."""
+
+from dataclasses import dataclass, field
+
+from offbeat.pipelines.settings import RunSettings, one_of, within
+
+
+@dataclass
+class Actor:
+    hidden: list[int] = within(1)
+    lr: float = within(0, above=True)
+
+
+@dataclass
+class Critics:
+    count: int = within(1)
+    hidden: list[int] = within(1)
+    lr: float = within(0, above=True)
+    gradient: str = one_of("closed_form", "autograd")
+
+
+@dataclass
+class Window:
+    rate: float = within(0, 1, above=True)
+    stride: int = within(0)
+
+
+@dataclass
+class Temperature:
+    initial: float = within(0, above=True)
+    lr: float = within(0)
+
+
+@dataclass
+class Baselines:
+    """The ensemble sizes that `algorithm=edac` and `algorithm=sac_n` give to `critics.count`."""
+
+    edac: int = within(1)
+    sac_n: int = within(1)
+
+
+@dataclass
+class SWDGSettings(RunSettings):
+    gamma: float = within(0, 1)
+    tau: float = within(0, 1, above=True)
+    eta: float = within(0)
+    target: str = one_of("entering", "previous", "window")
+    actor: Actor = field(default_factory=Actor)
+    critics: Critics = field(default_factory=Critics)
+    window: Window = field(default_factory=Window)
+    temperature: Temperature = field(default_factory=Temperature)
+    baselines: Baselines = field(default_factory=Baselines)
