@@ -8,7 +8,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 import torch
-from plain_edac import PlainEDAC
 
 from offbeat.components import Batches, Hardware, find_task, load_dataset, record
 from offbeat.components.envs.spaces import spaces_of
@@ -16,6 +15,7 @@ from offbeat.components.training.hardware import has_bfloat16
 from offbeat.pipelines.launch import load_preset
 from offbeat.pipelines.swdg import make_agent
 from offbeat.pipelines.swdg_settings import SWDGSettings
+from plain_edac import PlainEDAC
 
 Update = Callable[[], object]
 

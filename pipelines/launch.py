@@ -85,7 +85,8 @@ def _job(
         train(settings)
     except EXPECTED as error:
         if HydraConfig.get().mode == RunMode.RUN:
-            sys.exit(describe(error))
+            print(describe(error), file=sys.stderr)
+            sys.exit(1)
         # Hydra shows this kind without a traceback, and a sweep goes on to its other jobs.
         raise CompactHydraException(describe(error)) from None
 

@@ -1,5 +1,6 @@
 """Gymnasium's v4 robots, with the physics that recorded D4RL."""
 
+import warnings
 from typing import Any
 
 import mujoco
@@ -30,10 +31,16 @@ def restore_capsule_masses(model: mujoco.MjModel, xml_path: str) -> None:
 
 class _D4RLPhysics(MujocoEnv):
     def _initialize_simulation(self) -> tuple[Any, Any]:
-        model, _ = super()._initialize_simulation()
-        restore_capsule_masses(model, self.fullpath)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*'settotalmass'")  # in Gymnasium's own cheetah
+            # Unlike `from_xml_path`, this leaves no MUJOCO_LOG.TXT in the user's folder.
+            model = mujoco.MjSpec.from_file(self.fullpath).compile()
+            restore_capsule_masses(model, self.fullpath)
         # Today's MuJoCo appears to add two geoms' margins, where the old one took the larger.
         model.geom_margin[:] /= 2
+        screen = model.vis.global_
+        screen.offwidth = max(screen.offwidth, self.width)
+        screen.offheight = max(screen.offheight, self.height)
         return model, mujoco.MjData(model)
 
 

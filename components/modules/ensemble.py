@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -64,23 +65,30 @@ class StackedEnsemble(Ensemble):
         torch.Size([2, 8])
     """
 
+    _template: nn.Module
+
     def __init__(self, critics: Sequence[nn.Module]) -> None:
         super().__init__(len(critics))
         if any(isinstance(part, nn.modules.batchnorm._BatchNorm) for part in critics[0].modules()):
             raise SettingError("Stacked critics cannot keep batch statistics. Use LayerNorm.")
         weights, buffers = stack_module_state(list(critics))
-        self.stack = copy.deepcopy(critics[0])
-        for name, stacked in (weights | buffers).items():
-            owner, _, attribute = name.rpartition(".")
-            value = nn.Parameter(stacked, stacked.requires_grad) if name in weights else stacked
-            setattr(self.stack.get_submodule(owner), attribute, value)
+        self._names = {name: name.replace(".", "_") for name in weights | buffers}
+        for name, stack in weights.items():
+            self.register_parameter(self._names[name], nn.Parameter(stack, stack.requires_grad))
+        for name, stack in buffers.items():
+            self.register_buffer(self._names[name], stack)
+        # Only its code is used, so it is kept out of the module tree.
+        self.__dict__["_template"] = copy.deepcopy(critics[0])
+
+    def train(self, mode: bool = True) -> Self:
+        self._template.train(mode)
+        return super().train(mode)
 
     def forward(self, observation: Tensor, action: Tensor, members: Tensor) -> Tensor:
         def critic(state: dict[str, Tensor], own_action: Tensor) -> Tensor:
-            return functional_call(self.stack, state, (observation, own_action))
+            return functional_call(self._template, state, (observation, own_action))
 
-        stacked = (*self.stack.named_parameters(), *self.stack.named_buffers())
-        states = {name: tensor[members] for name, tensor in stacked}
+        states = {name: getattr(self, own)[members] for name, own in self._names.items()}
         actions = action.expand(len(members), -1, -1)
         return vmap(critic, randomness="different")(states, actions).view(actions.shape[:2])
 

@@ -30,8 +30,8 @@ class SlidingWindow:
         self._start = torch.zeros((), dtype=torch.int64, device=device)
         self._places = torch.arange(size, device=device)
         # The critic at place p stood at place p + stride of the window before.
-        is_new = (self._places + stride) % critics >= size
-        self._new_places = self._places[is_new] if is_new.any() else self._places.clone()
+        new_places = [place for place in range(size) if (place + stride) % critics >= size]
+        self._new_places = torch.tensor(new_places or range(size), device=device)
 
     @property
     def active(self) -> Tensor:

@@ -92,6 +92,9 @@ class SWDGLoss(LossModule):
         if value_type is None:
             value_type = DelayedMinEstimator(self.qvalue_network, **hyperparams)
         super().make_value_estimator(value_type, **hyperparams)
+        default = self.default_keys()
+        renamed = {k: v for k, v in vars(self.tensor_keys).items() if v != getattr(default, k)}
+        self._forward_value_estimator_keys(**renamed)
         return self
 
     def _forward_value_estimator_keys(self, **kwargs: NestedKey) -> None:

@@ -160,6 +160,7 @@ class OfflineTrainer(Trainer):
 
     def _run_until_done_or_stopped(self) -> None:
         self._clock = (time.perf_counter(), self.updates)
+        self._first_update = self.updates + 1
         self._bar = progress_bar(
             "Training", "update", self.total_frames, done=self.updates, show=self._show_progress
         )
@@ -176,7 +177,7 @@ class OfflineTrainer(Trainer):
             raise StopRequested(message, signal.Signals[stop.signal_name])
 
     def _after_update(self) -> None:
-        if self._bar.n == self._bar.initial:
+        if self.updates == self._first_update:
             self._bar.unpause()  # the first update compiles, and says nothing of the time left
         self._bar.update()
         every, is_last = self.every, self.updates == self.total_frames

@@ -1,0 +1,106 @@
+import csv
+import hashlib
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from helpers import make_columns, write_hdf5
+from offbeat import OffbeatError, load_dataset
+from offbeat.components.data import download
+from offbeat.components.envs.tasks import TASKS
+
+NAME = "hopper-medium-v2"
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        host = self.path.split("/")[1]
+        self.server.requests.append(host)
+        behaviour, content = self.server.behaviour[host], self.server.content
+        if behaviour == "missing":
+            return self.send_error(404)
+        time.sleep({"slow": 0.2, "silent": 1.5}.get(behaviour, 0))
+        if behaviour == "silent":
+            return None
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(content)))
+        self.end_headers()
+        return self.wfile.write(
+            {"cut": content[:100], "wrong": content[::-1]}.get(behaviour, content)
+        )
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.content = write_hdf5(tmp_path / "served.hdf5", make_columns("...T")).read_bytes()
+        server.behaviour, server.requests = {"official": "good", "mirror": "good"}, []
+        server.file = tmp_path / "d4rl" / "hopper_medium-v2.hdf5"
+        root, digest = f"http://127.0.0.1:{server.server_port}", hashlib.sha256(server.content)
+        entry = download.Download(
+            f"{root}/official/{server.file.name}", len(server.content), digest.hexdigest()
+        )
+        monkeypatch.setitem(download.catalogue(), NAME, entry)
+        monkeypatch.setattr(download, "MIRROR", f"{root}/mirror/")
+        monkeypatch.setattr(download, "TIMEOUT", (1, 1))
+        monkeypatch.setenv("D4RL_DATASET_DIR", str(server.file.parent))
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.shutdown()
+
+
+def test_a_file_is_fetched_once_with_progress_and_known_by_its_checksum(server, capsys):
+    first, again, by_path = load_dataset(NAME), load_dataset(NAME), load_dataset(server.file)
+    assert server.requests == ["official"]
+    assert first.source == again.source == by_path.source
+    assert (len(first), first.source.name, first.source.kind) == (4, NAME, "d4rl")
+    assert "100%" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("fault", ["missing", "cut", "wrong", "silent"])
+def test_the_mirror_is_second_choice(server, fault):
+    server.behaviour["official"] = fault
+    assert download.fetch(NAME).read_bytes() == server.content
+    assert server.requests == ["official", "mirror"]
+
+
+def test_failure_leaves_nothing_and_says_what_to_put_where(server):
+    server.behaviour = {"official": "missing", "mirror": "wrong"}
+    with pytest.raises(OffbeatError, match=r"(?s)HTTP 404.*wrong checksum") as error:
+        load_dataset(NAME)
+    assert f"put it at {server.file}" in str(error.value)
+    assert not [path for path in server.file.parent.iterdir() if path.suffix != ".lock"]
+
+
+def test_seeds_that_start_together_download_once(server):
+    server.behaviour["official"] = "slow"
+    with ThreadPoolExecutor(4) as pool:
+        contents = list(pool.map(lambda _: download.fetch(NAME).read_bytes(), range(4)))
+    assert contents == [server.content] * 4
+    assert server.requests == ["official"]
+
+
+def test_d4rls_own_folder_is_reused_but_never_trusted_or_overwritten(server, tmp_path, monkeypatch):
+    monkeypatch.delenv("D4RL_DATASET_DIR")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    path = tmp_path / ".d4rl" / "datasets" / server.file.name
+    path.parent.mkdir(parents=True)
+    path.write_bytes(server.content)
+    assert load_dataset(NAME).source.path == path
+    other = write_hdf5(path, make_columns(".T")).read_bytes()
+    with pytest.raises(OffbeatError, match="is not D4RL's hopper-medium-v2"):
+        load_dataset(NAME)
+    assert (path.read_bytes(), server.requests) == (other, [])
+
+
+def test_every_task_has_its_published_address_and_checksum(shared):
+    rows = csv.DictReader((shared / "downloads.csv").read_text().splitlines())
+    published = {row["dataset"]: (row["url"], row["checksum"]) for row in rows}
+    ours = {name: (d.url, f"sha256:{d.sha256}") for name, d in download.catalogue().items()}
+    assert ours == {name: published[name] for name in TASKS}

@@ -1,0 +1,142 @@
+"""What every training pipeline promises of a run."""
+
+import json
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+
+from helpers import ROOT, TINY, metric_rows, offbeat
+from offbeat import load_policy, make_env
+
+
+@pytest.fixture(params=["swdg"])
+def pipeline(request):
+    return request.param
+
+
+@pytest.fixture
+def train(pipeline):
+    def run(folder, *overrides):
+        offbeat(pipeline, *TINY, f"run_dir={folder}", *overrides)
+        return Path(folder, "policy.safetensors").read_bytes()
+
+    return run
+
+
+def result(folder):
+    return json.loads(Path(folder, "result.json").read_text())
+
+
+def test_a_run_is_one_folder_whose_policy_reloads_and_scores_the_same(train, capsys):
+    train("run", "eval.episodes=2", "data.standardize=true")
+    assert [path.name for path in Path().iterdir()] == ["run"]
+    outcome, config = result("run"), yaml.safe_load(Path("run/config.yaml").read_text())
+    assert (outcome["updates"], outcome["score"], outcome["simulator"]) == (20, None, "Pendulum-v1")
+    assert len(outcome["dataset"]["sha256"]) == 64
+    assert outcome["versions"]["torch"] == torch.__version__
+    assert (config["train"]["updates"], config["run_dir"]) == (20, "run")
+    assert metric_rows("run")["eval/return"][-1] == f"20,{outcome['return']}"
+
+    policy = load_policy("run")
+    assert make_env("Pendulum-v1").rollout(1000, policy).shape == (200,)
+    assert policy.scalers.observation_scale[2] > 1.5  # the angular speed's
+    capsys.readouterr()
+    offbeat("evaluate", "run", "--json")
+    assert json.loads(capsys.readouterr().out)["return"] == outcome["return"]
+
+
+def test_only_the_seed_decides_what_is_learned(train):
+    policy = train("plain")
+    busy = ("eval.episodes=1", "eval.every=7", "log.every=1", "checkpoint.every=3")
+    assert train("busy", *busy) == policy != train("other", "seed=1")
+    assert result("plain")["return"] is None
+
+
+def test_raising_updates_extends_a_run_and_keeps_the_old_result(train):
+    short = train("run", "train.updates=8")
+    assert train("run") == train("whole")
+    assert metric_rows("run") == metric_rows("whole")
+    assert Path("run/snapshots/policy-000000008.safetensors").read_bytes() == short
+    assert json.loads(Path("run/snapshots/result-000000008.json").read_text())["updates"] == 8
+
+
+def files(folder):
+    paths = [path for path in Path(folder).rglob("[!.]*") if path.is_file()]
+    return {path: path.read_bytes() for path in paths}
+
+
+def test_a_finished_run_is_left_alone_and_changes_are_refused_by_name(train, capsys):
+    train("run")
+    before = files("run")
+    train("run")
+    for override, message in [
+        ("gamma=0.5", "gamma was 0.99 and is now 0.5"),
+        ("seed=1", "seed was 0 and is now 1"),
+        ("precision=bf16", "precision was fp32 and is now bf16"),
+        ("data.random_steps=501", "SHA-256"),
+        ("train.updates=10", "already has 20 updates"),
+    ]:
+        with pytest.raises(SystemExit):
+            train("run", override)
+        assert message in capsys.readouterr().err
+    assert files("run") == before
+
+
+def test_a_run_that_died_before_its_result_finishes_without_new_rows(train):
+    train("run", "eval.episodes=1")
+    before = files("run")
+    Path("run/result.json").unlink()
+    Path("run/policy.safetensors").unlink()
+    train("run", "eval.episodes=1")
+    assert files("run") == before
+
+
+def kill_and_resume(pipeline, train, capsys, overrides):
+    command = [sys.executable, ROOT / "pipelines" / f"{pipeline}.py", *TINY, *overrides]
+    for number, rows in [(signal.SIGKILL, 12), (signal.SIGTERM, 30)]:
+        with subprocess.Popen([*command, "run_dir=run"], stderr=subprocess.PIPE, text=True) as job:
+            table = Path("run/metrics/scalars/time/updates_per_second.csv")
+            while not table.exists() or table.read_text().count("\n") < rows:
+                assert job.poll() is None, job.stderr.read()
+                time.sleep(0.005)
+            job.send_signal(signal.SIGSTOP)
+            with pytest.raises(SystemExit):
+                train("run", *overrides)
+            assert "Another process is using run" in capsys.readouterr().err
+            job.send_signal(number)
+            job.send_signal(signal.SIGCONT)
+            assert "Traceback" not in job.communicate()[1]
+        assert job.returncode == (-9 if number == signal.SIGKILL else 143)
+        assert not Path("run/result.json").exists()
+    assert train("run", *overrides) == train("whole", *overrides)
+    assert metric_rows("run") == metric_rows("whole")
+
+
+@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_resuming_after_kill_9_and_sigterm_is_exact(pipeline, train, capsys, compiled):
+    overrides = ("train.updates=200", "eval.episodes=1", "eval.every=90", f"compile={compiled}")
+    kill_and_resume(pipeline, train, capsys, overrides)
+
+
+def test_a_sweep_gives_each_job_its_own_folder(pipeline, train):
+    offbeat(pipeline, "-m", "preset=quickstart", "seed=0,1", *TINY[1:])
+    first, second = sorted(Path("runs", pipeline).glob("quickstart-*/seed*"))
+    assert (first.name, second.name) == ("seed0", "seed1")
+    assert (second / "policy.safetensors").read_bytes() == train("alone", "seed=1")
+
+
+@pytest.mark.cuda
+def test_a_cuda_run_resumes_and_its_policy_loads_on_the_cpu(train):
+    on_gpu = ("device=cuda", "precision=auto", "compile=true", "eval.episodes=1")
+    train("run", *on_gpu, "train.updates=8")
+    train("run", *on_gpu)
+    train("whole", *on_gpu)
+    resumed, whole = (load_policy(run).act(torch.ones(3)) for run in ("run", "whole"))
+    assert resumed.is_cpu
+    torch.testing.assert_close(resumed, whole, rtol=1e-3, atol=1e-3)

@@ -1,0 +1,100 @@
+"""Made-up data and ways to run commands, for all tests."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from unittest import mock
+
+import h5py
+import numpy as np
+import torch
+from tensordict import TensorDict
+
+from offbeat.pipelines import cli
+
+ROOT = Path(__file__).parents[2]
+
+# A run of about a second.
+TINY = (
+    "--config-name=quickstart",
+    "data.random_steps=500",
+    "actor.hidden=[8]",
+    "critics.hidden=[8,8]",
+    "train.batch_size=16",
+    "train.updates=20",
+    "log.every=4",
+    "checkpoint.every=10",
+    "eval.episodes=0",
+    "compile=false",
+    "precision=fp32",
+    "device=cpu",
+)
+
+
+def random_batch(rows=12, observation_size=4, action_size=2, dtype=torch.float32):
+    terminated = torch.arange(rows)[:, None] % 3 == 0
+    truncated = torch.arange(rows)[:, None] % 3 == 1
+    return TensorDict(
+        observation=torch.randn(rows, observation_size, dtype=dtype),
+        action=torch.rand(rows, action_size, dtype=dtype) * 2 - 1,
+        next={
+            "observation": torch.randn(rows, observation_size, dtype=dtype),
+            "reward": torch.randn(rows, 1, dtype=dtype),
+            "terminated": terminated,
+            "done": terminated | truncated,
+        },
+        batch_size=[rows],
+    )
+
+
+def make_columns(flags, *, successors=False, sizes=(2, 1)):
+    """One row a character: "." goes on, "T" terminates, "x" times out, "B" does both.
+
+    Row i has observation and reward i, and its stored successor is i + 0.5.
+    """
+    row = np.arange(len(flags), dtype=np.float32)
+    columns = {
+        "observations": np.repeat(row[:, None], sizes[0], axis=1),
+        "actions": np.repeat(-row[:, None] / len(flags), sizes[1], axis=1),
+        "rewards": row.copy(),
+        "terminals": np.array([flag in "TB" for flag in flags]),
+        "timeouts": np.array([flag in "xB" for flag in flags]),
+    }
+    return columns | ({"next_observations": columns["observations"] + 0.5} if successors else {})
+
+
+def write_hdf5(path, columns):
+    with h5py.File(path, "w") as file:
+        file.update(columns)
+    return path
+
+
+def offbeat(*arguments):
+    """Run the `offbeat` command in this process."""
+    with mock.patch.object(sys, "argv", ["offbeat", *map(str, arguments)]):
+        cli.main()
+
+
+def python(*arguments, cwd, env=None, check=True):
+    """Run Python in a new process."""
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        cwd=cwd,
+        env=os.environ | (env or {}),
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
+    assert not check or done.returncode == 0, done.stderr
+    return done
+
+
+def metric_rows(run):
+    """Every logged row of a run but the timings."""
+    tables = Path(run, "metrics", "scalars")
+    return {
+        str(table.relative_to(tables).with_suffix("")): table.read_text().splitlines()
+        for table in tables.rglob("*.csv")
+        if table.parent.name != "time"
+    }
