@@ -1,7 +1,7 @@
 """Critics whose weights are stacked along a first dimension, differentiated by autograd."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Self
 
@@ -136,16 +136,21 @@ class ReluEnsemble(Ensemble):
     def _select(self, stack: Tensor, members: Tensor) -> Tensor:
         return stack.index_select(0, members)
 
+    def _relu(self, values: Tensor) -> Tensor:
+        return values.relu()
+
     def forward(self, observation: Tensor, action: Tensor, members: Tensor) -> Tensor:
         inputs = torch.cat([observation.expand(*action.shape[:-1], -1), action], dim=-1)
-        return relu_forward(inputs, self.layers(members))[0]
+        return relu_forward(inputs, self.layers(members), self._relu)[0]
 
 
-def relu_forward(inputs: Tensor, layers: Sequence[Layer]) -> tuple[Tensor, list[Tensor]]:
+def relu_forward(
+    inputs: Tensor, layers: Sequence[Layer], relu: Callable[[Tensor], Tensor] = torch.relu
+) -> tuple[Tensor, list[Tensor]]:
     """Q [m, B], and what each layer was given: h₀ = inputs, hₗ = relu(hₗ₋₁Wₗ + bₗ)."""
     activations = [inputs]
     dtype = layers[-2][0].dtype  # of the hidden products
     for weight, bias in layers[:-1]:
-        activations.append((activations[-1] @ weight.mT + bias[:, None]).relu().to(dtype))
+        activations.append(relu(activations[-1] @ weight.mT + bias[:, None]).to(dtype))
     weight, bias = layers[-1]
     return (activations[-1] * weight).sum(-1) + bias, activations

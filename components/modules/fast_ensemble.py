@@ -53,6 +53,9 @@ class FastReluEnsemble(ReluEnsemble):
     def _select(self, stack: Tensor, members: Tensor) -> Tensor:
         return _Select.apply(stack, members)
 
+    def _relu(self, values: Tensor) -> Tensor:
+        return _Relu.apply(values)
+
 
 def _times_own_weight(delta: Tensor, weight: Tensor, critic: Tensor) -> Tensor:
     """delta[b] @ weight[critic[b]] for every row b, without a copy of the weights for each."""
@@ -64,6 +67,20 @@ def _times_own_weight(delta: Tensor, weight: Tensor, critic: Tensor) -> Tensor:
 def _masked(values: Tensor, activation: Tensor) -> Tensor:
     # The sign of a ReLU's output is its mask. Boolean masks compile to slow CPU code.
     return values * activation.sign()
+
+
+class _Relu(torch.autograd.Function):
+    """ReLU with `_masked` as its backward pass, for losses that have no use for ∂Q/∂a."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor) -> Tensor:
+        activation = values.relu()
+        ctx.save_for_backward(activation)
+        return activation
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        return _masked(grad, *ctx.saved_tensors)
 
 
 class _Select(torch.autograd.Function):
