@@ -5,7 +5,9 @@ import sys
 from tqdm.auto import tqdm
 
 
-def progress_bar(title: str, unit: str, total: int, *, done: int = 0, show: bool = True) -> tqdm:
+def progress_bar(
+    title: str, unit: str, total: int | None, *, done: int = 0, show: bool = True
+) -> tqdm:
     interval = 0.2 if sys.stderr.isatty() else 20  # seconds; spare a log file
     return tqdm(
         desc=title,

@@ -9,8 +9,10 @@ from offbeat.pipelines.console import console
 
 COMMANDS = {
     "swdg": "train SWDG, EDAC or SAC-N",
+    "neubay": "train NEUBAY",
     "record": "record a replica of a dataset",
     "evaluate": "score a saved policy",
+    "diagnose": "draw a world model's error and uncertainty",
 }
 
 

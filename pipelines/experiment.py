@@ -2,7 +2,7 @@
 
 import logging
 import platform
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
@@ -15,12 +15,11 @@ import yaml
 from offbeat.components import (
     Batches,
     Evaluation,
-    GradientStepper,
     Hardware,
     Intervals,
     OfflineDataset,
     OfflineTrainer,
-    Policy,
+    PhasedStepper,
     RunFolder,
     Scalers,
     find_task,
@@ -32,9 +31,11 @@ from offbeat.components.envs.spaces import Spaces, spaces_of
 from offbeat.components.errors import SettingError
 from offbeat.components.files import write_whole
 from offbeat.components.memory import require_memory
+from offbeat.components.modules.policy import SavablePolicy
 from offbeat.components.training.metrics import check_logger
 from offbeat.components.training.seeds import stream_seed
-from offbeat.pipelines.settings import OPERATIONAL, Data, RunSettings, flatten
+from offbeat.components.training.trainer import BatchSource
+from offbeat.pipelines.settings import Data, RunSettings, flatten
 
 LIBRARIES = ("offbeat", "torch", "torchrl", "tensordict", "gymnasium", "mujoco", "numpy")
 
@@ -48,6 +49,17 @@ class Experiment:
     hardware: Hardware
     dataset: OfflineDataset
     spaces: Spaces
+    bound: dict[str, Any]  # what affects learning
+
+    @property
+    def origin(self) -> dict[str, str]:
+        """What a policy file says of itself."""
+        return {"task": self.settings.data.name, "trained_on": str(self.dataset.source)}
+
+    @property
+    def intervals(self) -> Intervals:
+        settings = self.settings
+        return Intervals(settings.log.every, settings.eval.every, settings.checkpoint.every)
 
     def require_memory(self, model_bytes: int, fix: str) -> None:
         """Refuse a run whose model and two working copies of the data would not fit."""
@@ -69,35 +81,53 @@ class Experiment:
             device=self.hardware.device,
         )
 
-    def train(self, stepper: GradientStepper, batches: Batches, policy: Policy) -> dict[str, Any]:
-        """Train, or go on training, and return the content of `result.json`."""
+    def train(
+        self,
+        stepper: PhasedStepper,
+        batches: BatchSource,
+        policy: SavablePolicy,
+        probe: Callable[[Any], dict[str, float]] | None = None,
+    ) -> dict[str, Any]:
+        """Train, or go on training, and return the content of `result.json`.
+
+        `probe` measures more of the policy at each evaluation.
+        """
         settings, folder = self.settings, self.folder
         result = folder.result()
         if result and result["updates"] == settings.train.updates:
-            log.info("This run has already finished. Raise train.updates to extend it.")
+            can_grow = "train.updates" in settings.operational()
+            log.info("This run has finished.%s", " Raise train.updates to extend it." * can_grow)
         else:
             evaluation = None
             if settings.eval.episodes:
                 seed = stream_seed(settings.seed, "evaluation")
                 evaluation = Evaluation(settings.data.name, settings.eval.episodes, seed)
+            probed: dict[str, float] = {}
+
+            def measure(policy: SavablePolicy) -> dict[str, float]:
+                probed.update(probe(policy) if evaluation and probe else {})
+                return evaluation(policy) | probed if evaluation else {}
+
             trainer = OfflineTrainer(
                 stepper,
                 batches,
                 updates=settings.train.updates,
                 policy=policy,
-                evaluation=evaluation,
-                every=Intervals(settings.log.every, settings.eval.every, settings.checkpoint.every),
+                evaluation=measure,
+                every=self.intervals,
                 folder=folder,
                 logger=settings.logger,
                 config=asdict(settings),
             )
-            trainer.register_op("setup", self._write_config)
-            result = self._result(trainer.train(), evaluation)
+            trainer.register_op("setup", self.write_config)
+            result = self._result(trainer.train(), evaluation) | (
+                {"probe": probed} if probe else {}
+            )
             folder.write_result(result)
         print(summary(result, folder.path))
         return result
 
-    def _write_config(self) -> None:
+    def write_config(self) -> None:
         config = yaml.safe_dump(asdict(self.settings), sort_keys=False)
         write_whole(self.folder.path / "config.yaml", config)
 
@@ -128,11 +158,18 @@ class Experiment:
 
 
 @contextmanager
-def start(settings: RunSettings) -> Iterator[Experiment]:
-    """Load the data, take the run's folder, and seed the networks' random stream."""
+def start(
+    settings: RunSettings,
+    dataset: OfflineDataset | None = None,
+    inputs: Mapping[str, str] | None = None,
+) -> Iterator[Experiment]:
+    """Load the data, take the run's folder, and seed the networks' random stream.
+
+    `inputs` stand in for settings that name a file, by that file's content.
+    """
     check_logger(settings.logger)
     spaces = spaces_of(find_task(settings.data.name))
-    dataset = _load(settings.data)
+    dataset = _load(settings.data) if dataset is None else dataset
     check_data_fits(dataset, settings.data.name)
     dropped = f"; {dataset.rows_dropped:,} time-out rows with no successor dropped"
     dropped = dropped if dataset.rows_dropped else ""
@@ -140,12 +177,13 @@ def start(settings: RunSettings) -> Iterator[Experiment]:
     torch.compiler.reset()  # a sweep's earlier jobs would use up the limit on recompiling
     hardware = Hardware.choose(settings.device, settings.precision, settings.compile)
     with RunFolder(str(settings.run_dir)) as folder:
-        folder.bind(_affecting_learning(settings, hardware, dataset))
+        bound = _affecting_learning(settings, hardware, dataset) | dict(inputs or {})
+        folder.bind(bound)
         log.info("Run: %s (%s)", folder.path, hardware)
         if hardware.compile:
-            log.info("The first update compiles, which takes up to a minute if nothing is cached.")
+            log.info("The first update compiles, which takes a minute or two if nothing is cached.")
         torch.manual_seed(stream_seed(settings.seed, "learning"))
-        yield Experiment(settings, folder, hardware, dataset, spaces)
+        yield Experiment(settings, folder, hardware, dataset, spaces, bound)
 
 
 def summary(result: dict[str, Any], folder: Path) -> str:
@@ -172,7 +210,8 @@ def _affecting_learning(
     settings: RunSettings, hardware: Hardware, dataset: OfflineDataset
 ) -> dict[str, Any]:
     """The data counts by its content, and `auto` by what it came to mean."""
-    values = {key: value for key, value in flatten(settings).items() if key not in OPERATIONAL}
+    free = settings.operational()
+    values = {key: value for key, value in flatten(settings).items() if key not in free}
     return values | {
         "data.path": f"data with SHA-256 {dataset.source.sha256}",
         "device": hardware.device.type,

@@ -4,7 +4,7 @@ import argparse
 import hashlib
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -22,13 +22,14 @@ from omegaconf.errors import OmegaConfBaseException
 from offbeat import configs
 from offbeat.components.errors import SettingError
 from offbeat.pipelines.console import EXPECTED, console, describe
-from offbeat.pipelines.settings import OPERATIONAL, RunSettings, check
+from offbeat.pipelines.settings import RunSettings, check, flatten
 
 CONFIGS = Path(configs.__file__).parent
 ANY_PRESET = "any_preset"
 MAX_NAME = 120
 
 Settings = TypeVar("Settings", bound=RunSettings)
+Recipes = Mapping[type[Any], Callable[[Any], None]]
 
 
 class SharedConfigs(SearchPathPlugin):
@@ -40,11 +41,12 @@ def presets(pipeline: str) -> list[str]:
     return sorted(path.stem for path in (CONFIGS / pipeline).glob("*.yaml"))
 
 
-def register(pipeline: str, schema: type[RunSettings]) -> None:
-    """Make the schema known, and each preset a choice of the group `preset`, which can be swept."""
+def register(pipeline: str, schemas: Iterable[type[RunSettings]]) -> None:
+    """Make the schemas known, and each preset a choice of the group `preset`, for sweeps."""
     Plugins.instance().register(SharedConfigs)
     store = ConfigStore.instance()
-    store.store(f"{pipeline}_schema", schema)
+    for schema in schemas:
+        store.store(f"{schema.__name__.removesuffix('Settings').lower()}_schema", schema)
     store.store(ANY_PRESET, {"defaults": [{"preset": "???"}]})
     store.repo.pop("preset", None)  # another pipeline's
     for name in presets(pipeline):
@@ -55,34 +57,33 @@ def load_preset(
     pipeline: str, schema: type[Settings], preset: str, overrides: Sequence[str] = ()
 ) -> Settings:
     """A preset's settings, for a program that has no command line."""
-    register(pipeline, schema)
+    register(pipeline, [schema])
     with hydra.initialize_config_dir(str(CONFIGS / pipeline), version_base="1.3"):
         return typed(hydra.compose(preset, list(overrides)), schema)
 
 
-def launch(pipeline: str, schema: type[Settings], train: Callable[[Settings], Any]) -> None:
-    """Call `train` with the settings of each job on the command line."""
+def launch(pipeline: str, recipes: Recipes) -> None:
+    """For each job on the command line, call the recipe that goes with its preset's schema."""
     with console():
         _check_preset(pipeline, sys.argv[1:])
-        register(pipeline, schema)
+        register(pipeline, recipes)
         decorate = hydra.main(str(CONFIGS / pipeline), ANY_PRESET, version_base="1.3")
 
         def job(config: DictConfig) -> None:
-            _job(pipeline, schema, train, config)
+            _job(pipeline, recipes, config)
 
         decorate(job)()
 
 
-def _job(
-    pipeline: str, schema: type[Settings], train: Callable[[Settings], Any], config: DictConfig
-) -> None:
+def _job(pipeline: str, recipes: Recipes, config: DictConfig) -> None:
     try:
+        schema = min(recipes, key=lambda known: known is not OmegaConf.get_type(config))
         settings = typed(config, schema)
         if settings.run_dir is None:
             job = HydraConfig.get()
             preset = job.runtime.choices.get("preset") or Path(str(job.job.config_name)).stem
             settings.run_dir = str(default_run_dir(pipeline, preset, job.overrides.task, settings))
-        train(settings)
+        recipes[schema](settings)
     except EXPECTED as error:
         if HydraConfig.get().mode == RunMode.RUN:
             print(describe(error), file=sys.stderr)
@@ -100,6 +101,7 @@ def typed(config: DictConfig, schema: type[Settings]) -> Settings:
         raise SettingError(f"{error.full_key}: {str(error).splitlines()[0]}") from None
     assert isinstance(settings, schema)
     check(settings)
+    settings.check_together()
     return settings
 
 
@@ -108,13 +110,14 @@ def default_run_dir(
 ) -> Path:
     """runs/<pipeline>/<preset>[-<overrides that affect learning>]/seed<seed>."""
     given = dict(override.lstrip("+").partition("=")[::2] for override in overrides)
-    unnamed = (*OPERATIONAL, "seed", "preset", "device")
-    defaults = (("algorithm", pipeline), ("precision", "auto"), ("data.path", "null"))
+    unnamed = (*settings.operational(), "seed", "preset", "device")
+    defaults = (("algorithm", pipeline), ("precision", "auto"), ("size", "paper"))
     named = {key: value for key, value in given.items() if key not in unnamed}
     named = {key: value for key, value in named.items() if (key, value) not in defaults}
-    if "data.path" in named and settings.data.path:
-        path = Path(settings.data.path).expanduser().resolve()
-        named["data.path"] = f"{path.stem}-{_digest(str(path))}"
+    for key, value in flatten(settings).items():
+        if key.endswith(".path") and named.pop(key, "") and value:
+            path = Path(value).expanduser().resolve()
+            named[key] = f"{path.stem}-{_digest(str(path))}"
     name = "-".join([preset, *(f"{key}={value}" for key, value in sorted(named.items()))])
     # An override is the user's text, so it must stay one harmless, distinct folder name.
     safe = re.sub(r"[^A-Za-z0-9_.=+-]+", "_", name)[:MAX_NAME]

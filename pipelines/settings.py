@@ -9,18 +9,6 @@ from omegaconf import MISSING
 
 from offbeat.components.errors import SettingError
 
-# A run may resume with these changed, and its folder is not named after them.
-OPERATIONAL = (
-    "run_dir",
-    "compile",
-    "logger",
-    "train.updates",
-    "log.every",
-    "eval.every",
-    "eval.episodes",
-    "checkpoint.every",
-)
-
 
 def within(low: float, high: float = math.inf, *, above: bool = False) -> Any:
     """A number, or a list of them, from `low` (or `above` it) to `high`."""
@@ -57,6 +45,18 @@ class Every:
 
 
 @dataclass
+class Temperature:
+    initial: float = within(0, above=True)
+    lr: float = within(0)
+
+
+@dataclass
+class Network:
+    hidden: list[int] = within(1)
+    lr: float = within(0, above=True)
+
+
+@dataclass
 class RunSettings:
     seed: int = within(0)
     run_dir: str | None = MISSING
@@ -69,6 +69,14 @@ class RunSettings:
     log: Every = field(default_factory=Every)
     eval: Eval = field(default_factory=Eval)
     checkpoint: Every = field(default_factory=Every)
+
+    def operational(self) -> set[str]:
+        """A run may resume with these changed, and its folder is not named after them."""
+        intervals = {"log.every", "eval.every", "checkpoint.every"}
+        return intervals | {"run_dir", "compile", "logger", "train.updates", "eval.episodes"}
+
+    def check_together(self) -> None:
+        """Refuse values that are each in range, and do not go together."""
 
 
 def flatten(settings: Any) -> dict[str, Any]:

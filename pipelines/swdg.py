@@ -1,7 +1,6 @@
 """Train SWDG, EDAC or SAC-N: python pipelines/swdg.py --config-name hopper_medium"""
 
 from itertools import pairwise
-from typing import Any
 
 import torch
 from torchrl.objectives import SoftUpdate
@@ -24,7 +23,7 @@ from offbeat.pipelines.launch import launch
 from offbeat.pipelines.swdg_settings import SWDGSettings
 
 
-def train(settings: SWDGSettings) -> dict[str, Any]:
+def train(settings: SWDGSettings) -> None:
     with start(settings) as experiment:
         sizes = (experiment.spaces.observation_size, experiment.spaces.action_size)
         fix = "Lower critics.count, the hidden sizes or train.batch_size."
@@ -32,9 +31,8 @@ def train(settings: SWDGSettings) -> dict[str, Any]:
         scalers = experiment.scalers()
         batches = experiment.batches(scalers)
         actor, stepper = make_agent(settings, *sizes, experiment.hardware)
-        trained_on = str(experiment.dataset.source)
-        policy = Policy(actor, scalers, task=settings.data.name, trained_on=trained_on)
-        return experiment.train(stepper, batches, policy.to(experiment.hardware.device))
+        policy = Policy(actor, scalers, **experiment.origin)
+        experiment.train(stepper, batches, policy.to(experiment.hardware.device))
 
 
 def make_agent(
@@ -79,7 +77,7 @@ def memory_needed(settings: SWDGSettings, observation_size: int, action_size: in
 
 
 def main() -> None:
-    launch("swdg", SWDGSettings, train)
+    launch("swdg", {SWDGSettings: train})
 
 
 if __name__ == "__main__":

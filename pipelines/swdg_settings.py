@@ -2,20 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from offbeat.pipelines.settings import RunSettings, one_of, within
+from offbeat.pipelines.settings import Network, RunSettings, Temperature, one_of, within
 
 
 @dataclass
-class Actor:
-    hidden: list[int] = within(1)
-    lr: float = within(0, above=True)
-
-
-@dataclass
-class Critics:
+class Critics(Network):
     count: int = within(1)
-    hidden: list[int] = within(1)
-    lr: float = within(0, above=True)
     gradient: str = one_of("closed_form", "autograd")
 
 
@@ -23,12 +15,6 @@ class Critics:
 class Window:
     rate: float = within(0, 1, above=True)
     stride: int = within(0)
-
-
-@dataclass
-class Temperature:
-    initial: float = within(0, above=True)
-    lr: float = within(0)
 
 
 @dataclass
@@ -45,7 +31,7 @@ class SWDGSettings(RunSettings):
     tau: float = within(0, 1, above=True)
     eta: float = within(0)
     target: str = one_of("entering", "previous", "window")
-    actor: Actor = field(default_factory=Actor)
+    actor: Network = field(default_factory=Network)
     critics: Critics = field(default_factory=Critics)
     window: Window = field(default_factory=Window)
     temperature: Temperature = field(default_factory=Temperature)

@@ -40,10 +40,12 @@ def test_a_loss_that_we_do_not_ship_learns(tmp_path):
 
 def test_imports_point_one_way():
     above = {
-        "data": ("envs", "modules", "objectives", "training"),
-        "modules": ("data", "envs", "objectives", "training"),
-        "objectives": ("data", "envs", "training"),
-        "envs": ("objectives", "training"),
+        "data": ("envs", "modules", "objectives", "training", "analysis"),
+        "modules": ("data", "envs", "objectives", "training", "analysis"),
+        "objectives": ("data", "envs", "training", "analysis"),
+        "envs": ("objectives", "training", "analysis"),
+        "training": ("analysis",),
+        "analysis": ("training",),
     }
     for path in (ROOT / "components").rglob("*.py"):
         layers = (f"offbeat.components.{layer}" for layer in above.get(path.parent.name, ()))

@@ -4,9 +4,10 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from torchrl.envs import DoubleToFloat, EnvBase, GymWrapper, TransformedEnv
+from torchrl.envs import Compose, DoubleToFloat, EnvBase, GymWrapper, TransformedEnv
 
 from offbeat.components.data.dataset import OfflineDataset
+from offbeat.components.envs.history import History
 from offbeat.components.envs.spaces import spaces_of
 from offbeat.components.envs.tasks import ROBOTS, TASKS, find_task
 from offbeat.components.errors import DataError
@@ -20,7 +21,7 @@ def make_env(name: str, **options: Any) -> EnvBase:
         torch.Size([3, 11])
     """
     simulator = gymnasium.make(find_task(name).simulator, **options)
-    return TransformedEnv(GymWrapper(simulator), DoubleToFloat())
+    return TransformedEnv(GymWrapper(simulator), Compose(DoubleToFloat(), History()))
 
 
 def check_data_fits(dataset: OfflineDataset, name: str) -> None:

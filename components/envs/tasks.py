@@ -35,6 +35,7 @@ ROBOTS = {
 }
 QUALITIES = ("random", "medium", "medium-replay", "medium-expert", "expert", "full-replay")
 TASKS = {f"{robot}-{quality}-v2": task for robot, task in ROBOTS.items() for quality in QUALITIES}
+BANDIT, BANDIT_PULLS = "offbeat/Bandit-v0", 100
 
 
 def find_task(name: str) -> Task:
@@ -60,3 +61,6 @@ def register_simulators() -> None:
         robot = task.simulator.removeprefix("offbeat/").removesuffix("-v2")
         entry_point = f"offbeat.components.envs.locomotion:{robot}"
         gymnasium.register(task.simulator, entry_point, max_episode_steps=1000)
+    gymnasium.register(
+        BANDIT, "offbeat.components.envs.bandit:Bandit", max_episode_steps=BANDIT_PULLS
+    )

@@ -6,6 +6,12 @@ from tensordict import TensorDictBase
 from torch import Tensor, nn
 
 
+def mean_and_scale(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Of each column. A constant one gets scale 1."""
+    std, mean = torch.std_mean(rows, dim=0, correction=0)
+    return mean, torch.where(std > 0, std, 1)
+
+
 class Scalers(nn.Module):
     """Maps actions in [low, high] to [−1, 1], and observations to (o − mean) / scale.
 
@@ -32,10 +38,10 @@ class Scalers(nn.Module):
         self.register_buffer("action_high", torch.tensor(action_high, dtype=torch.float32))
 
     def standardize(self, observations: Tensor) -> None:
-        """Take the mean and the scale from observations [N, S]. A constant column gets scale 1."""
-        std, mean = torch.std_mean(observations, dim=0, correction=0)
+        """Take the mean and the scale from observations [N, S]."""
+        mean, scale = mean_and_scale(observations)
         self.observation_mean.copy_(mean)
-        self.observation_scale.copy_(torch.where(std > 0, std, 1))
+        self.observation_scale.copy_(scale)
 
     def observation(self, observation: Tensor) -> Tensor:
         return (observation - self.observation_mean) / self.observation_scale

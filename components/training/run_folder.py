@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 
 from offbeat.components.errors import DataError, OffbeatError, SettingError
 from offbeat.components.files import check_version, write_whole
-from offbeat.components.modules.policy import POLICY_FILE, Policy
+from offbeat.components.modules.policy import POLICY_FILE, SavablePolicy
 
 FORMAT_VERSION = 1
 
@@ -53,8 +53,7 @@ class RunFolder:
 
     @property
     def has_trained(self) -> bool:
-        has_policy = (self.path / POLICY_FILE).exists()
-        return has_policy or any(self.checkpoints.glob("checkpoint-*"))
+        return any(self.path.glob("*.safetensors")) or any(self.checkpoints.glob("checkpoint-*"))
 
     def bind(self, settings: Mapping[str, Any]) -> None:
         """Record what affects learning, or refuse it if this folder was trained otherwise."""
@@ -72,7 +71,7 @@ class RunFolder:
             lines = [f"{self.path} was trained with other settings:", *changes]
             raise SettingError("\n".join([*lines, "Restore them, or choose another run_dir."]))
 
-    def save_policy(self, policy: Policy, updates: int) -> None:
+    def save_policy(self, policy: SavablePolicy, updates: int) -> None:
         """Make it the folder's policy, and keep a snapshot that later ones do not replace."""
         self.snapshots.mkdir(exist_ok=True)
         snapshot = self.snapshots / f"policy-{updates:09d}.safetensors"

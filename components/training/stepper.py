@@ -1,10 +1,13 @@
 """One gradient update, for any TorchRL loss."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import torch
 from tensordict import TensorDict, TensorDictBase
+from torch import Tensor
+from torch.nn.utils import clip_grad_norm_
 from torchrl.objectives import LossModule
 from torchrl.trainers import OptimizationStepper
 
@@ -17,53 +20,69 @@ class Steppable(Protocol):
     def load_state_dict(self, state: Any, /) -> Any: ...
 
 
-class GradientStepper(OptimizationStepper):
-    """Sum the `loss*` outputs, go backward once, step the optimisers, then step `after`.
+@dataclass
+class Phase:
+    """Sum the `loss*` outputs of `losses`, go backward, step the optimisers, then step `after`.
 
-    Every loss therefore sees the parameters from before the update. The `state_dict` holds the
-    loss, the optimisers and everything in `after`.
+    `max_grad_norm` clips each of the optimisers' parameter groups by itself.
 
     Example:
-        >>> stepper = GradientStepper(
-        ...     loss,
-        ...     optimizers=[WindowedAdam(critics.parameters(), window), actor_optimizer],
-        ...     after=[SoftUpdate(loss, tau=0.005), window],
-        ... )  # doctest: +SKIP
-        >>> stepper.update(batches.sample())["loss_actor"]  # doctest: +SKIP
+        >>> Phase(loss.qvalue_loss, [optimizer], [SoftUpdate(loss, tau=0.005)])  # doctest: +SKIP
     """
 
-    def __init__(
-        self,
-        loss: LossModule,
-        optimizers: Sequence[torch.optim.Optimizer],
-        after: Sequence[Steppable] = (),
-        *,
-        compile: bool = False,
-    ) -> None:
-        self.loss, self.optimizers, self.after = loss, list(optimizers), list(after)
-        self._losses = self._total_and_metrics
+    losses: Callable[[TensorDictBase], TensorDictBase]
+    optimizers: Sequence[torch.optim.Optimizer]
+    after: Sequence[Steppable] = ()
+    max_grad_norm: float | None = None
+
+    def total_and_metrics(self, batch: TensorDictBase) -> tuple[Tensor, dict[str, Tensor]]:
+        outputs = {name: value.mean() for name, value in self.losses(batch).items()}
+        losses = [value for name, value in outputs.items() if name.startswith("loss")]
+        return torch.stack(losses).sum(), {name: value.detach() for name, value in outputs.items()}
+
+    def step_optimizers(self) -> None:
+        for optimizer in self.optimizers:
+            if self.max_grad_norm is not None:
+                for group in optimizer.param_groups:
+                    if group["params"]:
+                        clip_grad_norm_(group["params"], self.max_grad_norm, foreach=True)
+            optimizer.step()
+
+
+class PhasedStepper(OptimizationStepper):
+    """An update of several phases on one batch. Each sees what those before it changed.
+
+    The `state_dict` holds the loss, the optimisers and everything in `after`.
+
+    Example:
+        >>> stepper = PhasedStepper(loss, [
+        ...     Phase(loss.qvalue_loss, [critic_optimizer], after=[SoftUpdate(loss, tau=0.005)]),
+        ...     Phase(loss.actor_loss, [actor_optimizer]),
+        ... ])  # doctest: +SKIP
+    """
+
+    def __init__(self, loss: LossModule, phases: Sequence[Phase], *, compile: bool = False) -> None:
+        self.loss, self.phases = loss, list(phases)
+        self.optimizers = [optimizer for phase in phases for optimizer in phase.optimizers]
+        self.after = [part for phase in phases for part in phase.after]
+        self._losses = [phase.total_and_metrics for phase in phases]
         if compile:
             # With PyTorch's own random kernels, compiling changes the rounding and nothing else.
             options: dict[str, Any] = {"fallback_random": True}
-            self._losses = torch.compile(self._losses, dynamic=False, options=options)
+            self._losses = [torch.compile(f, dynamic=False, options=options) for f in self._losses]
 
-    def update(self, batch: TensorDictBase) -> dict[str, torch.Tensor]:
+    def update(self, batch: TensorDictBase) -> dict[str, Tensor]:
         """Learn from one batch. Returns the loss's outputs as scalars, still on the device."""
-        total, metrics = self._losses(batch)
-        total.backward()
-        for optimizer in self.optimizers:
-            optimizer.step()
-        self.loss.zero_grad()
-        for part in self.after:
-            part.step()
+        metrics: dict[str, Tensor] = {}
+        for phase, losses in zip(self.phases, self._losses, strict=True):
+            total, own = losses(batch)
+            total.backward()
+            phase.step_optimizers()
+            self.loss.zero_grad()
+            for part in phase.after:
+                part.step()
+            metrics |= own
         return metrics
-
-    def _total_and_metrics(
-        self, batch: TensorDictBase
-    ) -> tuple[torch.Tensor, dict[str, torch.Tensor]]:
-        outputs = {name: value.mean() for name, value in self.loss(batch).items()}
-        losses = [value for name, value in outputs.items() if name.startswith("loss")]
-        return torch.stack(losses).sum(), {name: value.detach() for name, value in outputs.items()}
 
     def step(self, trainer: Any, sub_batch: TensorDictBase) -> TensorDictBase:
         return TensorDict(self.update(sub_batch))
@@ -80,3 +99,27 @@ class GradientStepper(OptimizationStepper):
         parts: list[Steppable] = [*self.optimizers, *self.after]
         for part, state in zip(parts, state_dict["optimizers"] + state_dict["after"], strict=True):
             part.load_state_dict(state)
+
+
+class GradientStepper(PhasedStepper):
+    """An update of one `Phase`, so that every loss sees the parameters from before it.
+
+    Example:
+        >>> stepper = GradientStepper(
+        ...     loss,
+        ...     optimizers=[WindowedAdam(critics.parameters(), window), actor_optimizer],
+        ...     after=[SoftUpdate(loss, tau=0.005), window],
+        ... )  # doctest: +SKIP
+        >>> stepper.update(batches.sample())["loss_actor"]  # doctest: +SKIP
+    """
+
+    def __init__(
+        self,
+        loss: LossModule,
+        optimizers: Sequence[torch.optim.Optimizer],
+        after: Sequence[Steppable] = (),
+        *,
+        max_grad_norm: float | None = None,
+        compile: bool = False,
+    ) -> None:
+        super().__init__(loss, [Phase(loss, optimizers, after, max_grad_norm)], compile=compile)

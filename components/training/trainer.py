@@ -8,21 +8,20 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from tensordict import TensorDict, TensorDictBase
 from torchrl.checkpoint import GlobalRNGState
 from torchrl.trainers import Trainer
 
-from offbeat.components.data.batches import Batches
 from offbeat.components.errors import DataError, NonFiniteError, SettingError, StopRequested
-from offbeat.components.modules.policy import Policy
+from offbeat.components.modules.policy import SavablePolicy
 from offbeat.components.progress import progress_bar
 from offbeat.components.training.averages import Averages
 from offbeat.components.training.checkpoints import Checkpoints
 from offbeat.components.training.metrics import MetricLog, check_logger
 from offbeat.components.training.run_folder import RunFolder
-from offbeat.components.training.stepper import GradientStepper
+from offbeat.components.training.stepper import PhasedStepper
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +38,14 @@ class Intervals:
     log: int = 1_000
     evaluation: int = 50_000
     checkpoint: int = 10_000
+
+
+class BatchSource(Protocol):
+    """Such as `Batches`. If it has a dictionary `metrics`, that is logged too."""
+
+    def sample(self) -> TensorDictBase: ...
+    def state_dict(self) -> Any: ...
+    def load_state_dict(self, state: Any, /) -> Any: ...
 
 
 class _Ticks:
@@ -72,11 +79,11 @@ class OfflineTrainer(Trainer):
 
     def __init__(
         self,
-        stepper: GradientStepper,
-        batches: Batches,
+        stepper: PhasedStepper,
+        batches: BatchSource,
         *,
         updates: int,
-        policy: Policy | None = None,
+        policy: SavablePolicy | None = None,
         evaluation: Callable[[Any], Mapping[str, float]] | None = None,
         every: Intervals = Intervals(),
         folder: RunFolder | None = None,
@@ -89,8 +96,8 @@ class OfflineTrainer(Trainer):
             raise SettingError("The number of updates and every interval must be at least 1.")
         if evaluation and policy is None:
             raise SettingError("An evaluation needs a policy.")
-        if folder and policy is not None and not isinstance(policy, Policy):
-            raise SettingError("Only a Policy can be saved in a folder. Pass one of the two.")
+        if folder and policy is not None and not isinstance(policy, SavablePolicy):
+            raise SettingError("Only a Policy or a RecurrentPolicy can be saved in a folder.")
         super().__init__(
             collector=_Ticks(),
             total_frames=updates,
@@ -104,7 +111,7 @@ class OfflineTrainer(Trainer):
         self.policy, self.evaluation, self.every, self.folder = policy, evaluation, every, folder
         self.latest: dict[str, float] = {}
         self._log_kind, self._config, self._show_progress = logger, config or {}, progress
-        self._averages = Averages()
+        self._batches, self._averages = batches, Averages()
         self._checkpoints: Checkpoints | None = None
         self._metric_log: MetricLog | None = None
         self._saved = 0
@@ -161,9 +168,7 @@ class OfflineTrainer(Trainer):
     def _run_until_done_or_stopped(self) -> None:
         self._clock = (time.perf_counter(), self.updates)
         self._first_update = self.updates + 1
-        self._bar = progress_bar(
-            "Training", "update", self.total_frames, done=self.updates, show=self._show_progress
-        )
+        self._bar = self._progress_bar()
         with self._bar, self.stop_on_signal() as stop:
             try:
                 super().train()
@@ -175,6 +180,10 @@ class OfflineTrainer(Trainer):
             if self.folder:
                 message += f" The same command goes on from update {self._saved}."
             raise StopRequested(message, signal.Signals[stop.signal_name])
+
+    def _progress_bar(self) -> Any:
+        total, show = self.total_frames, self._show_progress
+        return progress_bar("Training", "update", total, done=self.updates, show=show)
 
     def _after_update(self) -> None:
         if self.updates == self._first_update:
@@ -215,12 +224,12 @@ class OfflineTrainer(Trainer):
         self._averages.reset()
         (then, updates_then), self._clock = self._clock, (time.perf_counter(), self.updates)
         speed = (self.updates - updates_then) / (self._clock[0] - then)
-        return metrics | {"time/updates_per_second": speed}
+        return metrics | getattr(self._batches, "metrics", {}) | {"time/updates_per_second": speed}
 
     def _evaluate(self) -> dict[str, float]:
         metrics = self.evaluation(self.policy) if self.evaluation else {}
         if metrics:
-            shown = ", ".join(f"{name} {value:.1f}" for name, value in metrics.items())
+            shown = ", ".join(f"{name} {value:.5g}" for name, value in metrics.items())
             log.info("Update %d: %s", self.updates, shown)
         return {f"eval/{name}": value for name, value in metrics.items()}
 

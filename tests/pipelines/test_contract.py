@@ -11,11 +11,14 @@ import pytest
 import torch
 import yaml
 
-from helpers import ROOT, TINY, metric_rows, offbeat
+from helpers import ROOT, TINY, TINY_NEUBAY, metric_rows, offbeat
 from offbeat import load_policy, make_env
 
 
-@pytest.fixture(params=["swdg"])
+SMALL = {"swdg": TINY, "neubay": TINY_NEUBAY}
+
+
+@pytest.fixture(params=SMALL)
 def pipeline(request):
     return request.param
 
@@ -23,7 +26,7 @@ def pipeline(request):
 @pytest.fixture
 def train(pipeline):
     def run(folder, *overrides):
-        offbeat(pipeline, *TINY, f"run_dir={folder}", *overrides)
+        offbeat(pipeline, *SMALL[pipeline], f"run_dir={folder}", *overrides)
         return Path(folder, "policy.safetensors").read_bytes()
 
     return run
@@ -98,7 +101,7 @@ def test_a_run_that_died_before_its_result_finishes_without_new_rows(train):
 
 
 def kill_and_resume(pipeline, train, capsys, overrides):
-    command = [sys.executable, ROOT / "pipelines" / f"{pipeline}.py", *TINY, *overrides]
+    command = [sys.executable, ROOT / "pipelines" / f"{pipeline}.py", *SMALL[pipeline], *overrides]
     for number, rows in [(signal.SIGKILL, 12), (signal.SIGTERM, 30)]:
         with subprocess.Popen([*command, "run_dir=run"], stderr=subprocess.PIPE, text=True) as job:
             table = Path("run/metrics/scalars/time/updates_per_second.csv")
@@ -125,7 +128,7 @@ def test_resuming_after_kill_9_and_sigterm_is_exact(pipeline, train, capsys, com
 
 
 def test_a_sweep_gives_each_job_its_own_folder(pipeline, train):
-    offbeat(pipeline, "-m", "preset=quickstart", "seed=0,1", *TINY[1:])
+    offbeat(pipeline, "-m", "preset=quickstart", "seed=0,1", *SMALL[pipeline][1:])
     first, second = sorted(Path("runs", pipeline).glob("quickstart-*/seed*"))
     assert (first.name, second.name) == ("seed0", "seed1")
     assert (second / "policy.safetensors").read_bytes() == train("alone", "seed=1")
@@ -137,6 +140,7 @@ def test_a_cuda_run_resumes_and_its_policy_loads_on_the_cpu(train):
     train("run", *on_gpu, "train.updates=8")
     train("run", *on_gpu)
     train("whole", *on_gpu)
-    resumed, whole = (load_policy(run).act(torch.ones(3)) for run in ("run", "whole"))
+    start = make_env("Pendulum-v1").reset()
+    resumed, whole = (load_policy(run)(start.copy())["action"] for run in ("run", "whole"))
     assert resumed.is_cpu
     torch.testing.assert_close(resumed, whole, rtol=1e-3, atol=1e-3)

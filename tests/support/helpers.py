@@ -15,13 +15,12 @@ from offbeat.pipelines import cli
 
 ROOT = Path(__file__).parents[2]
 
-# A run of about a second.
-TINY = (
+# Runs of about a second.
+BRIEF = (
     "--config-name=quickstart",
     "data.random_steps=500",
     "actor.hidden=[8]",
     "critics.hidden=[8,8]",
-    "train.batch_size=16",
     "train.updates=20",
     "log.every=4",
     "checkpoint.every=10",
@@ -29,6 +28,20 @@ TINY = (
     "compile=false",
     "precision=fp32",
     "device=cpu",
+)
+TINY = (*BRIEF, "train.batch_size=16")
+TINY_NEUBAY = (
+    *BRIEF,
+    "train.batch_size=256",
+    "actor.decay=false",
+    "encoder.width=8",
+    "world.members=3",
+    "world.elites=2",
+    "world.hidden=[8]",
+    "world.max_epochs=2",
+    "rollouts.count=3",
+    "rollouts.horizon=10",
+    "rollouts.buffer_rows=900",
 )
 
 

@@ -1,0 +1,1 @@
+"""Measures and figures of fitted models and trained policies."""

@@ -1,0 +1,65 @@
+"""How a world ensemble's error compounds along logged actions, and whether U knows it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.stats import spearmanr
+from tensordict import TensorDict, TensorDictBase
+
+from offbeat.components.modules.world import WorldEnsemble
+
+
+@dataclass
+class OpenLoop:
+    """Arrays [steps, episodes]: NaN past an episode's end, and infinite after an overflow."""
+
+    error: np.ndarray  # the RMSE of the raw observation after each step
+    uncertainty: np.ndarray  # U of that step
+
+    def error_quantile(self, quantile: float) -> np.ndarray:
+        """By step, over the episodes that are still going."""
+        return np.nanquantile(self.error, quantile, axis=1, method="inverted_cdf")
+
+    def finite_pairs(self) -> tuple[np.ndarray, np.ndarray]:
+        finite = np.isfinite(self.error) & np.isfinite(self.uncertainty)
+        return self.uncertainty[finite], self.error[finite]
+
+    def rank_correlation(self) -> float:
+        """Spearman's, between U and the error."""
+        return float(spearmanr(*self.finite_pairs()).statistic)
+
+
+@torch.no_grad()
+def replay_open_loop(
+    world: WorldEnsemble, transitions: TensorDictBase, episodes: int = 200
+) -> OpenLoop:
+    """Feed logged actions to one member each, from an episode's first observation alone.
+
+    Episodes are drawn without replacement, and the members take turns.
+
+    Example:
+        >>> from offbeat.components import load_dataset, record
+        >>> logged = load_dataset(record("Pendulum-v1", steps=600))[:]
+        >>> replay_open_loop(WorldEnsemble(5, 3, 1), logged).error.shape
+        (200, 3)
+    """
+    ends = transitions["next", "done"][:, 0].nonzero()[:, 0] + 1
+    lengths = ends.diff(prepend=ends.new_zeros(1))
+    chosen = torch.randperm(len(ends))[:episodes]
+    first, lengths = (ends - lengths)[chosen], lengths[chosen]
+    observation = transitions["observation"][first]
+    member = torch.arange(len(first))[:, None] % world.count
+    results = torch.full((2, int(lengths.max()), len(first)), torch.nan, dtype=torch.float64)
+    for time in range(results.shape[1]):
+        going = (time < lengths).nonzero()[:, 0]
+        rows = first[going] + time
+        inputs = {"observation": observation[going], "action": transitions["action"][rows]}
+        step = world(TensorDict(inputs | {"member": member[going]}, [len(going)]))
+        observation[going] = step["next", "observation"]
+        known = transitions["next", "observed"][rows, 0]
+        miss = step["next", "observation"].double() - transitions["next", "observation"][rows]
+        values = torch.stack([miss.square().mean(1).sqrt(), step["uncertainty"][:, 0].double()])
+        results[:, time, going[known]] = torch.where(values.isnan(), torch.inf, values)[:, known]
+    error, uncertainty = results[:, ~results[0].isnan().all(1)].numpy()
+    return OpenLoop(error, uncertainty)

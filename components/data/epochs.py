@@ -1,0 +1,50 @@
+"""Batches in which every member of an ensemble sees all the data, in an order of its own."""
+
+import math
+
+import torch
+from tensordict import TensorDictBase
+
+
+class MemberEpochs:
+    """Gives batches of shape [members, batch_size]. An epoch's last is filled up from its first.
+
+    Member m reads a shared shuffle at places (aₘ·i + bₘ) mod rows, with aₘ coprime to the rows.
+    Each order is a uniform permutation, and none is stored.
+    """
+
+    def __init__(
+        self, transitions: TensorDictBase, members: int, batch_size: int = 256, seed: int = 0
+    ) -> None:
+        self.transitions, self.members, self.seed = transitions, members, seed
+        self.batch_size = min(batch_size, len(transitions))
+        self.per_epoch = math.ceil(len(transitions) / self.batch_size)
+        self._drawn, self._epoch = 0, -1
+
+    def sample(self) -> TensorDictBase:
+        epoch, batch = divmod(self._drawn, self.per_epoch)
+        if epoch != self._epoch:
+            self._shuffle(epoch)
+        self._drawn += 1
+        place = torch.arange(self.batch_size, device=self._order.device) + batch * self.batch_size
+        return self.transitions[
+            self._order[(self._strides * place + self._offsets) % len(self._order)]
+        ]
+
+    def _shuffle(self, epoch: int) -> None:
+        rows, generator = len(self.transitions), torch.Generator().manual_seed(self.seed + epoch)
+        order = torch.randperm(rows, generator=generator)
+        strides, offsets = torch.randint(rows, (2, self.members, 1), generator=generator)
+        while (shares_a_factor := strides.gcd(torch.tensor(rows)) != 1).any():
+            strides += shares_a_factor
+        device = self.transitions["action"].device
+        self._order, self._strides, self._offsets = (
+            x.to(device) for x in (order, strides, offsets)
+        )
+        self._epoch = epoch
+
+    def state_dict(self) -> dict[str, int]:
+        return {"drawn": self._drawn}
+
+    def load_state_dict(self, state: dict[str, int]) -> None:
+        self._drawn = state["drawn"]

@@ -1,0 +1,185 @@
+"""A TorchRL environment inside a world ensemble."""
+
+import math
+from collections.abc import Callable
+from enum import IntEnum
+from typing import Any
+
+import torch
+from numpy.typing import ArrayLike
+from tensordict import TensorDict, TensorDictBase
+from torch import Tensor
+from torchrl.data import Binary, Bounded, Composite, Unbounded
+from torchrl.envs import ModelBasedEnvBase, step_mdp
+
+from offbeat.components.envs.termination import Rule
+from offbeat.components.modules.world import WorldEnsemble
+
+AnyPolicy = Callable[[TensorDictBase], TensorDictBase]
+
+
+class Ending(IntEnum):
+    """Why a rollout ended. Where several apply, the last in this list counts."""
+
+    NONE = 0
+    UNCERTAIN = 1
+    HORIZON = 2
+    STEP_LIMIT = 3
+    TERMINATED = 4
+    NON_FINITE = 5
+
+
+class ImaginedEnv(ModelBasedEnvBase):
+    """Goes on from a uniformly drawn logged step, with one member to the end, in the user's units.
+
+    It takes any batch shape, since each row carries its own `member`, its `start` in the logged
+    transitions and its `step_count`. A step also reports its `uncertainty` and `ending`.
+    A step whose prediction is not finite leaves the observation as it was, and truncates.
+
+    Args:
+        transitions: logged episodes in order, such as `dataset[:]`.
+        step_limit: truncates an episode, its real prefix included.
+        terminates: the task's rule. Only this stops bootstrapping.
+        threshold: truncates after a step whose U exceeds it.
+        horizon: truncates after this many imagined steps.
+        penalty: `reward` is lowered by penalty × U. `previous_reward` stays plain.
+        from_first_step: start only where a logged episode does.
+
+    Example:
+        >>> from offbeat.components import load_dataset, record
+        >>> logged = load_dataset(record("Pendulum-v1", steps=400))[:]
+        >>> env = ImaginedEnv(WorldEnsemble(5, 3, 1), logged, [-2.0], [2.0], step_limit=200)
+        >>> env.rollout(1000)["next", "step_count"][-1]
+        tensor([200])
+    """
+
+    def __init__(
+        self,
+        world: WorldEnsemble,
+        transitions: TensorDictBase,
+        action_low: ArrayLike,
+        action_high: ArrayLike,
+        *,
+        step_limit: int,
+        terminates: Rule | None = None,
+        threshold: float = math.inf,
+        horizon: int | None = None,
+        penalty: float = 0.0,
+        from_first_step: bool = False,
+    ) -> None:
+        super().__init__(world, device=world.input_mean.device)
+        self.step_limit, self.terminates, self.threshold = step_limit, terminates, threshold
+        self.horizon, self.penalty = horizon, penalty
+        # A TensorDict attribute would be taken for a part of the module.
+        self.__dict__["logged"] = transitions.to(self.device)
+
+        row = torch.arange(len(transitions), device=self.device)
+        is_first = self.logged["next", "done"][:, 0].roll(1) | (row == 0)
+        self.prefix_lengths = row - torch.where(is_first, row, 0).cummax(0).values
+        self._starts = row[is_first] if from_first_step else row
+
+        self.action_spec = Bounded(
+            torch.tensor(action_low), torch.tensor(action_high), dtype=torch.float32
+        )
+        self.observation_spec = Composite(
+            observation=Unbounded(transitions["observation"].shape[1:]),
+            previous_action=Unbounded(self.action_spec.shape),
+            previous_reward=Unbounded(1),
+            uncertainty=Unbounded(1),
+            is_init=Binary(1, dtype=torch.bool),
+            **{
+                key: Unbounded(1, dtype=torch.int64)
+                for key in ("member", "start", "step_count", "ending")
+            },
+        )
+        self.reward_spec = Unbounded(1)
+        flags = ("done", "terminated", "truncated")
+        self.full_done_spec = Composite({key: Binary(1, dtype=torch.bool) for key in flags})
+
+    def _reset(self, tensordict: TensorDictBase | None = None, **kwargs: Any) -> TensorDictBase:
+        shape = torch.Size() if tensordict is None else tensordict.batch_size
+        count, members = shape.numel(), self.world_model.count
+        start = self._starts[torch.randint(len(self._starts), (count,), device=self.device)]
+        turn = torch.arange(count, device=self.device) % members  # an even split
+        state = self.full_done_spec.zero([count]).update(self._logged_step(start))
+        state["member"] = torch.randperm(members, device=self.device)[turn, None]
+        state["start"], state["step_count"] = start[:, None], self.prefix_lengths[start, None]
+        state["is_init"] = torch.ones_like(state["is_init"])  # until `recall` has filled a memory
+        state["uncertainty"] = torch.zeros_like(state["previous_reward"])
+        state["ending"] = torch.zeros_like(state["start"])
+        return state.reshape(shape) if shape else state[0]
+
+    @torch.no_grad()
+    def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
+        drawn = self.world_model(tensordict.select("observation", "action", "member"))
+        outcome = [drawn["next", "observation"], drawn["next", "reward"], drawn["uncertainty"]]
+        finite = torch.cat(outcome, dim=-1).isfinite().all(-1, keepdim=True)
+        observation = torch.where(finite, outcome[0], tensordict["observation"])
+        reward, uncertainty = (torch.where(finite, value, 0) for value in outcome[1:])
+
+        start, step_count = tensordict["start"], tensordict["step_count"] + 1
+        ending = torch.where(uncertainty > self.threshold, Ending.UNCERTAIN, Ending.NONE)
+        if self.horizon is not None:
+            ending[step_count - self.prefix_lengths[start] >= self.horizon] = Ending.HORIZON
+        ending[step_count >= self.step_limit] = Ending.STEP_LIMIT
+        if self.terminates is not None:
+            ending[self.terminates(observation)[..., None]] = Ending.TERMINATED
+        ending[~finite] = Ending.NON_FINITE
+        done, terminated = ending != Ending.NONE, ending == Ending.TERMINATED
+        return TensorDict(
+            observation=observation,
+            reward=reward - self.penalty * uncertainty,
+            previous_action=tensordict["action"].detach(),
+            previous_reward=reward,
+            uncertainty=uncertainty,
+            is_init=torch.zeros_like(done),
+            member=tensordict["member"],
+            start=start,
+            step_count=step_count,
+            ending=ending,
+            done=done,
+            terminated=terminated,
+            truncated=done & ~terminated,
+            batch_size=tensordict.batch_size,
+            device=self.device,
+        )
+
+    def _set_seed(self, seed: int | None) -> None:
+        """It draws from PyTorch's global stream, which `set_seed` has seeded."""
+
+    def rollout(self, max_steps: int, policy: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """As in TorchRL, but a policy with memory first reads the real history."""
+        if kwargs.get("auto_reset", True):
+            state = self.recall(policy, self.reset(kwargs.get("tensordict")))
+            kwargs |= {"auto_reset": False, "tensordict": state}
+        return super().rollout(max_steps, policy, *args, **kwargs)
+
+    @torch.no_grad()
+    def recall(self, policy: AnyPolicy | None, state: TensorDictBase) -> TensorDictBase:
+        """A state from `reset`, with the memory that `policy` has after each row's real prefix.
+
+        A policy has memory if it reads `is_init`.
+        """
+        if policy is None or "is_init" not in getattr(policy, "in_keys", ()):
+            return state
+        start = state["start"].flatten()
+        lengths = self.prefix_lengths[start]
+        memory = TensorDict(batch_size=[len(start)], device=self.device)
+        # All prefixes end together. Until its own begins, a row repeats its episode's first step.
+        for back in range(int(lengths.max()), 0, -1):
+            step = memory.update(self._logged_step(start - lengths.clamp(max=back)))
+            step = policy(step.set("next", step.empty()))
+            memory = step_mdp(step)
+        memory = memory.exclude(*state.keys()).set("is_init", lengths[:, None] == 0)
+        return state.update(memory.reshape(state.shape) if state.shape else memory[0])
+
+    def _logged_step(self, row: Tensor) -> TensorDictBase:
+        """What the policy would have been given at these logged rows."""
+        logged, is_init = self.logged, self.prefix_lengths[row, None] == 0
+        return TensorDict(
+            observation=logged["observation"][row],
+            previous_action=torch.where(is_init, 0, logged["action"][row - 1]),
+            previous_reward=torch.where(is_init, 0, logged["next", "reward"][row - 1]),
+            is_init=is_init,
+            batch_size=[len(row)],
+        )

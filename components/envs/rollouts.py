@@ -1,0 +1,82 @@
+"""A round of imagined rollouts, each joined to its real prefix."""
+
+from dataclasses import dataclass
+
+import torch
+from tensordict import TensorDict, TensorDictBase
+from torch import Tensor
+from torchrl.envs import ExplorationType, set_exploration_type, step_mdp
+
+from offbeat.components.envs.imagined import AnyPolicy, Ending, ImaginedEnv
+
+STORED = (
+    "observation",
+    "action",
+    *(("next", key) for key in ("observation", "reward", "previous_reward", "terminated")),
+)
+
+
+@dataclass
+class Rollouts:
+    """`episodes` has every step, prefix first, with `real` and `("next", "done")` marked."""
+
+    episodes: TensorDictBase
+    horizons: Tensor  # the imagined steps of each rollout
+    endings: Tensor  # each one's `Ending`
+
+    def summary(self) -> dict[str, float]:
+        quantiles = {
+            "horizon_q25": 0.25,
+            "horizon_median": 0.5,
+            "horizon_q75": 0.75,
+            "horizon_max": 1,
+        }
+        horizons = self.horizons.double()
+        return {name: horizons.quantile(q).item() for name, q in quantiles.items()} | {
+            f"ended_{ending.name.lower()}": (self.endings == ending).double().mean().item()
+            for ending in Ending
+            if ending != Ending.NONE
+        }
+
+
+@torch.no_grad()
+def imagine(env: ImaginedEnv, policy: AnyPolicy, count: int = 100) -> Rollouts:
+    """Roll `policy` out `count` times to the end. A finished rollout costs no more compute.
+
+    The step that ends a rollout is kept, unless its prediction is not finite.
+
+    Example:
+        >>> rollouts = imagine(env, policy, count=100)  # doctest: +SKIP
+        >>> buffer.extend(scalers(rollouts.episodes))  # doctest: +SKIP
+    """
+    with set_exploration_type(ExplorationType.RANDOM):
+        state = env.recall(policy, env.reset(TensorDict(batch_size=[count], device=env.device)))
+        start, running = state["start"][:, 0], torch.arange(count, device=env.device)
+        endings, steps, owners = torch.zeros_like(running), [], []
+        while len(running):
+            step = env.step(policy(state))
+            ending = endings[running] = step["next", "ending"][:, 0]
+            kept, owner, state = step.select(*STORED), running, step_mdp(step)
+            if ending.any():
+                finite, goes_on = ending != Ending.NON_FINITE, ending == Ending.NONE
+                kept, owner = kept[finite], owner[finite]
+                state, running = state[goes_on], running[goes_on]
+            steps.append(kept)
+            owners.append(owner)
+
+    prefix, prefix_owner = _prefixes(env, start)
+    owner, order = torch.cat([prefix_owner, *owners]).sort(stable=True)
+    episodes = TensorDict.cat([prefix, *steps])[order]
+    episodes["real"] = order[:, None] < len(prefix)
+    episodes["next", "done"] = owner.diff(append=owner.new_tensor([count]))[:, None] != 0
+    return Rollouts(episodes, torch.cat(owners).bincount(minlength=count), endings)
+
+
+def _prefixes(env: ImaginedEnv, start: Tensor) -> tuple[TensorDictBase, Tensor]:
+    """The logged steps before each start, and the rollout that each belongs to."""
+    lengths = env.prefix_lengths[start]
+    owner = torch.repeat_interleave(lengths)
+    rows = torch.arange(len(owner), device=owner.device) + (start - lengths.cumsum(0))[owner]
+    prefix = env.logged[rows]
+    prefix["next", "previous_reward"] = prefix["next", "reward"]
+    return prefix.select(*STORED), owner

@@ -1,0 +1,50 @@
+"""Loading a policy of any kind."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from offbeat.components.errors import DataError
+from offbeat.components.modules.policy import FORMAT_VERSION, POLICY_FILE, Policy, SavablePolicy
+from offbeat.components.modules.recurrent_policy import NETWORKS, RecurrentPolicy
+from offbeat.components.modules.scalers import Scalers
+from offbeat.components.modules.weights_file import read_weights
+
+KINDS: dict[str, type[SavablePolicy]] = {
+    "tanh_gaussian": Policy,
+    **dict.fromkeys(NETWORKS, RecurrentPolicy),
+}
+
+
+def load_policy(
+    path: str | os.PathLike[str],
+    *,
+    device: torch.device | str = "cpu",
+    dtype: torch.dtype = torch.float32,
+    deterministic: bool = True,
+) -> Any:
+    """The `Policy` or `RecurrentPolicy` in a file, or a run folder's last one.
+
+    It needs no dataset and runs no stored code.
+
+    Example:
+        >>> policy = load_policy("runs/swdg/hopper_medium/seed0")  # doctest: +SKIP
+        >>> make_env("hopper-medium-v2").rollout(1000, policy)  # doctest: +SKIP
+    """
+    path = Path(path).expanduser()
+    file_path = path / POLICY_FILE if path.is_dir() else path
+    if not file_path.is_file():
+        raise DataError(
+            f"There is no policy at {file_path}. Name a run's own folder, such as "
+            "runs/swdg/quickstart/seed0, once it has made a checkpoint."
+        )
+    with read_weights(file_path, "policy", FORMAT_VERSION) as (description, tensors):
+        limits = (tensors[f"scalers.action_{side}"].tolist() for side in ("low", "high"))
+        scalers = Scalers(len(tensors["scalers.observation_mean"]), *limits)
+        policy = KINDS[description["kind"]].blank(description, tensors, scalers)
+        policy.load_state_dict(tensors, assign=True)
+        policy.task, policy.trained_on = description["task"], description["trained_on"]
+    policy.deterministic = deterministic
+    return policy.to(device, dtype).requires_grad_(False).eval()

@@ -1,0 +1,115 @@
+"""A policy with memory, acting one step at a time."""
+
+from typing import Any, Self
+
+import torch
+from tensordict import TensorDictBase
+from torch import Tensor
+
+from offbeat.components.errors import DataError
+from offbeat.components.modules.encoder import HistoryEncoder
+from offbeat.components.modules.policy import SavablePolicy
+from offbeat.components.modules.recurrent import RecurrentActor, RecurrentQNetwork
+from offbeat.components.modules.scalers import Scalers
+
+NETWORKS = {"recurrent_actor": RecurrentActor, "recurrent_q": RecurrentQNetwork}
+STATE_KEY = "memory"
+
+
+class RecurrentPolicy(SavablePolicy):
+    """`Policy` for a network with memory. It shares the network's weights.
+
+    It reads `observation`, `previous_action`, `previous_reward` and `is_init`, which `make_env`
+    supplies. It keeps its state at `memory`, which TorchRL carries from step to step.
+
+    Example:
+        >>> from offbeat import make_env
+        >>> from offbeat.components import LSTMMemory
+        >>> actor = RecurrentActor(HistoryEncoder(3, 1, LSTMMemory(32)))
+        >>> policy = RecurrentPolicy(actor, Scalers(3, [-2.0], [2.0]))
+        >>> make_env("Pendulum-v1").rollout(5, policy)["action"].shape
+        torch.Size([5, 1])
+        >>> action, state = policy.act([1.0, 0.0, 0.0])  # an episode's first step
+        >>> action, state = policy.act([1.0, 0.1, 0.5], state, action, previous_reward=-0.1)
+    """
+
+    def __init__(
+        self, network: RecurrentActor | RecurrentQNetwork, scalers: Scalers, **options: Any
+    ) -> None:
+        super().__init__(scalers, **options)
+        self.network = network
+        self.in_keys, self.out_keys = network.encoder.tape_keys, ["action"]
+        if network.encoder.memory is not None:
+            self.out_keys = ["action", STATE_KEY]
+
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        if STATE_KEY not in self.out_keys:
+            return tensordict.set("action", self.act(tensordict["observation"])[0])
+        missing = [key for key in self.in_keys if key not in tensordict.keys()]  # noqa: SIM118
+        if not missing and STATE_KEY not in tensordict.keys():  # noqa: SIM118
+            missing = [] if tensordict["is_init"].all() else [STATE_KEY]
+        if missing:
+            raise KeyError(
+                f"A recurrent policy needs {', '.join(missing)}. Use make_env, or append "
+                "History() to your environment, and pass the policy's outputs on to the next step."
+            )
+        action, state = self._step(
+            tensordict["observation"],
+            tensordict.get(STATE_KEY, 0.0),
+            tensordict.get("previous_action", None),
+            tensordict.get("previous_reward", None),
+            tensordict["is_init"],
+        )
+        return tensordict.set("action", action).set(STATE_KEY, state)
+
+    def act(
+        self,
+        observation: Any,
+        state: Any = None,
+        previous_action: Any = None,
+        previous_reward: Any = None,
+    ) -> tuple[Tensor, Tensor]:
+        """The action [..., A] and the next state. At an episode's start, give no state."""
+        if state is None:
+            if previous_action is not None or previous_reward is not None:
+                raise DataError("After an episode's first step, give the state that act returned.")
+            return self._step(observation, 0.0, 0.0, 0.0, is_init=True)
+        given = {"previous_action": previous_action, "previous_reward": previous_reward}
+        if missing := [key for key in self.in_keys if key in given and given[key] is None]:
+            raise DataError(f"After an episode's first step, the policy needs {missing[0]}.")
+        return self._step(observation, state, previous_action, previous_reward, is_init=False)
+
+    def _step(
+        self, observation: Any, state: Any, previous_action: Any, previous_reward: Any, is_init: Any
+    ) -> tuple[Tensor, Tensor]:
+        encoder, observation = self.network.encoder, self._observation(observation)
+        batch_shape = observation.shape[:-1]
+        rows = observation.reshape(-1, observation.shape[-1])
+        is_init = torch.as_tensor(is_init, device=rows.device).reshape(-1, 1)
+
+        def past(value: Any, size: int) -> Tensor:
+            value = torch.as_tensor(value, dtype=rows.dtype, device=rows.device)
+            return value.reshape(len(rows), size) if value.ndim else value.expand(len(rows), size)
+
+        history = []
+        if "previous_action" in encoder.input_keys:
+            history.append(self.scalers.action(past(previous_action, encoder.action_size)))
+        if "previous_reward" in encoder.input_keys:
+            history.append(past(previous_reward, 1))
+        history.append(past(state, encoder.state_size))
+        *inputs, state = (torch.where(is_init, 0, value) for value in history)
+        features, state = encoder.step([rows, *inputs], state)
+        action = self.scalers.user_action(self.network.act(features, self.deterministic))
+        return action.view(*batch_shape, -1), state.reshape(*batch_shape, encoder.state_size)
+
+    def describe(self) -> dict[str, Any]:
+        (kind,) = (name for name, own in NETWORKS.items() if isinstance(self.network, own))
+        encoder = self.network.encoder.describe()
+        return {"kind": kind, "encoder": encoder, "hidden": self.network.hidden}
+
+    @classmethod
+    def blank(
+        cls, description: dict[str, Any], tensors: dict[str, Tensor], scalers: Scalers
+    ) -> Self:
+        encoder = HistoryEncoder.from_description(description["encoder"])
+        return cls(NETWORKS[description["kind"]](encoder, description["hidden"]), scalers)

@@ -1,0 +1,62 @@
+"""Many networks of one architecture, computed as batched matrix products."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import layer_norm, leaky_relu
+
+
+def product(inputs: Tensor, weight: Tensor, dtype: torch.dtype | None) -> Tensor:
+    """inputs @ weight, multiplied in `dtype` and returned in the weight's own."""
+    if dtype is None:
+        return inputs @ weight
+    return (inputs.to(dtype) @ weight.to(dtype)).to(weight.dtype)
+
+
+class StackedMLP(nn.Module):
+    """`count` networks of Linear → LayerNorm → leaky ReLU blocks and a linear output.
+
+    Args:
+        sizes: of the input, each block and the output.
+        hidden_dtype: the precision of the blocks' products. The output layer keeps the weights'
+            own, and so does the first block if `exact_input` is true.
+    """
+
+    def __init__(
+        self,
+        count: int,
+        sizes: Sequence[int],
+        *,
+        normalize: bool = True,
+        hidden_dtype: torch.dtype | None = None,
+        exact_input: bool = True,
+    ) -> None:
+        super().__init__()
+        self.hidden_dtype, self.exact_input = hidden_dtype, exact_input
+        self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
+        self.gains, self.shifts = nn.ParameterList(), nn.ParameterList()
+        for inputs, outputs in pairwise(sizes):
+            bound = inputs**-0.5
+            self.weights.append(torch.empty(count, inputs, outputs).uniform_(-bound, bound))
+            self.biases.append(torch.empty(count, 1, outputs).uniform_(-bound, bound))
+        for size in sizes[1:-1] if normalize else ():
+            self.gains.append(torch.ones(count, 1, size))
+            self.shifts.append(torch.zeros(count, 1, size))
+
+    def forward(self, inputs: Tensor, members: Tensor | None = None) -> Tensor:
+        """[N, B, outputs], from inputs [B, I] or [N, B, I]. With `members`, only theirs."""
+
+        def own(stack: Tensor) -> Tensor:
+            return stack if members is None else stack.index_select(0, members)
+
+        values = inputs
+        for block in range(len(self.weights) - 1):
+            dtype = None if block == 0 and self.exact_input else self.hidden_dtype
+            values = product(values, own(self.weights[block]), dtype) + own(self.biases[block])
+            if len(self.gains):
+                values = layer_norm(values, values.shape[-1:])
+                values = values * own(self.gains[block]) + own(self.shifts[block])
+            values = leaky_relu(values)
+        return values @ own(self.weights[-1]) + own(self.biases[-1])

@@ -1,0 +1,81 @@
+"""Batches from a buffer that a round of rollouts tops up whenever its updates are spent."""
+
+import math
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+from tensordict import TensorDictBase
+
+from offbeat.components.data.journal import Journal
+from offbeat.components.data.tapes import TapeBuffer
+from offbeat.components.envs.imagined import AnyPolicy, ImaginedEnv
+from offbeat.components.envs.rollouts import imagine
+from offbeat.components.errors import NonFiniteError, SettingError
+from offbeat.components.modules.scalers import Scalers
+
+
+class ImaginedBatches:
+    """Stands where `Batches` does. A round pays for ceil(update_ratio × the steps stored) batches.
+
+    Args:
+        policy: acts in the rollouts, so it should share the learner's weights, and sample.
+        scalers: bring the rollouts to the networks' units.
+        journal: a folder for the buffer's rows, which checkpoints need. Each adds only the new.
+
+    Example:
+        >>> buffer = TapeBuffer(10**6, observation_size=3, action_size=1)
+        >>> batches = ImaginedBatches(env, policy, scalers, buffer)  # doctest: +SKIP
+        >>> OfflineTrainer(stepper, batches, updates=5000).train()  # doctest: +SKIP
+    """
+
+    def __init__(
+        self,
+        env: ImaginedEnv,
+        policy: AnyPolicy,
+        scalers: Scalers,
+        buffer: TapeBuffer,
+        *,
+        rollouts: int = 100,
+        update_ratio: float = 0.05,
+        journal: Path | None = None,
+    ) -> None:
+        self.env, self.policy, self.scalers, self.buffer = env, policy, scalers, buffer
+        self.rollouts = rollouts
+        self.update_ratio = Fraction(str(update_ratio))  # in floats, 0.05 × 60 exceeds 3
+        self._journal = Journal(buffer, Path(journal)) if journal else None
+        self._batches_left = 0
+        self.metrics: dict[str, float] = {}
+
+    def sample(self) -> TensorDictBase:
+        if self._batches_left == 0:
+            self._imagine()
+        self._batches_left -= 1
+        return self.buffer.sample().to(self.env.device)
+
+    def _imagine(self) -> None:
+        rollouts = imagine(self.env, self.policy, self.rollouts)
+        steps = len(rollouts.episodes)
+        if steps == 0:
+            raise NonFiniteError(
+                "No imagined step was finite: the policy or the world has diverged."
+            )
+        self.buffer.extend(self.scalers(rollouts.episodes))
+        self._batches_left = math.ceil(self.update_ratio * steps)
+        summary = rollouts.summary() | {"buffer_rows": len(self.buffer.held)}
+        self.metrics = {f"rollouts/{name}": value for name, value in summary.items()}
+
+    def state_dict(self) -> dict[str, Any]:
+        buffer = self._needed_journal().state_dict()
+        return {"buffer": buffer, "batches_left": self._batches_left, "metrics": self.metrics}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._needed_journal().load_state_dict(state["buffer"])
+        self._batches_left, self.metrics = state["batches_left"], state["metrics"]
+
+    def _needed_journal(self) -> Journal:
+        if self._journal is None:
+            raise SettingError(
+                'To checkpoint, give ImaginedBatches journal=folder.path / "imagined".'
+            )
+        return self._journal

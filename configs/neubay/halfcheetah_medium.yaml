@@ -1,0 +1,5 @@
+defaults: [base/locomotion, _self_, size: paper]
+
+data: {name: halfcheetah-medium-v2}
+encoder: {lr: 3e-5}
+real_weight: 0.8

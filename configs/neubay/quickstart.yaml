@@ -1,0 +1,16 @@
+# Swing up a pendulum after seeing only random actions. Small networks, and no download.
+defaults: [base/locomotion, _self_]
+
+data: {name: Pendulum-v1, random_steps: 50000}
+train: {updates: 5000, batch_size: 1024}
+world: {members: 12, elites: 10, hidden: [64, 64], lr: 3e-3, max_epochs: 15}
+rollouts: {count: 20, buffer_rows: 200000}
+encoder: {width: 32, lr: 3e-4}
+actor: {hidden: [64, 64], lr: 2e-3}
+critics: {count: 4, hidden: [64, 64], lr: 2e-3}
+temperature: {lr: 1e-3}
+real_weight: 0.2
+tau: 0.02
+log: {every: 100}
+eval: {every: 1000, episodes: 10}
+checkpoint: {every: 1000}

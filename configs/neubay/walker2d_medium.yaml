@@ -1,0 +1,4 @@
+defaults: [base/locomotion, _self_, size: paper]
+
+data: {name: walker2d-medium-v2}
+encoder: {lr: 3e-6}

@@ -1,0 +1,106 @@
+"""Train NEUBAY: python pipelines/neubay.py --config-name hopper_medium"""
+
+import math
+
+import torch
+from torch.optim.lr_scheduler import CosineAnnealingLR
+from torchrl.objectives import SoftUpdate
+
+from offbeat.components import (
+    Hardware,
+    ImaginedEnv,
+    NEUBAYLoss,
+    Phase,
+    PhasedStepper,
+    RecurrentActor,
+    RecurrentCritic,
+    RecurrentPolicy,
+    WorldEnsemble,
+    termination_rule,
+)
+from offbeat.components.errors import SettingError
+from offbeat.pipelines import bandit, imagining
+from offbeat.pipelines.experiment import Experiment, start
+from offbeat.pipelines.launch import launch
+from offbeat.pipelines.neubay_settings import BanditSettings, NEUBAYSettings
+
+
+def train(settings: NEUBAYSettings) -> None:
+    with start(settings, inputs=imagining.reused_world(settings)) as experiment:
+        sizes = (experiment.spaces.observation_size, experiment.spaces.action_size)
+        units = settings.critics.count * sum(settings.critics.hidden) + sum(settings.actor.hidden)
+        imagining.require_room(experiment, settings, units)
+        _require_rule(experiment)
+        world = imagining.obtain_world(experiment, settings, sizes[0])
+        if settings.world.only:
+            return
+        env = make_imagined_env(experiment, settings, world)
+
+        actor, stepper = make_agent(settings, *sizes, experiment.hardware)
+        scalers = experiment.scalers().to(experiment.hardware.device)
+        explorer = RecurrentPolicy(actor, scalers, deterministic=False)
+        batches = imagining.imagined_batches(experiment, settings, env, explorer, scalers)
+        experiment.train(stepper, batches, RecurrentPolicy(actor, scalers, **experiment.origin))
+
+
+def make_imagined_env(
+    experiment: Experiment, settings: NEUBAYSettings, world: WorldEnsemble
+) -> ImaginedEnv:
+    spaces, rollouts = experiment.spaces, settings.rollouts
+    calibration = imagining.calibrate(experiment, world, rollouts.quantile)
+    return ImaginedEnv(
+        world,
+        experiment.dataset[:],
+        spaces.action_low,
+        spaces.action_high,
+        step_limit=spaces.step_limit or 0,
+        terminates=termination_rule(settings.data.name),
+        threshold=calibration.threshold if rollouts.horizon is None else math.inf,
+        horizon=rollouts.horizon,
+        penalty=rollouts.penalty / (calibration.mean or 1),  # one member has no disagreement
+    )
+
+
+def make_agent(
+    settings: NEUBAYSettings, observation_size: int, action_size: int, hardware: Hardware
+) -> tuple[RecurrentActor, PhasedStepper]:
+    sizes, critics, dtype = (observation_size, action_size), settings.critics, hardware.hidden_dtype
+    actor = RecurrentActor(imagining.make_encoder(settings, *sizes), settings.actor.hidden)
+    encoder = imagining.make_encoder(settings, *sizes, dtype)
+    critic = RecurrentCritic(encoder, critics.count, critics.hidden, dtype)
+    loss = NEUBAYLoss(
+        actor.to(hardware.device),
+        critic.to(hardware.device),
+        real_weight=settings.real_weight,
+        gamma=settings.gamma,
+        sampled_heads=critics.sampled,
+        alpha=settings.temperature.initial,
+    )
+    encoder_lr = settings.encoder.lr
+    critic_adam = torch.optim.Adam(critic.parameter_groups(critics.lr, encoder_lr), fused=True)
+    actor_adam = torch.optim.Adam(actor.parameter_groups(settings.actor.lr, encoder_lr), fused=True)
+    alpha_adam = torch.optim.Adam([loss.log_alpha], settings.temperature.lr, fused=True)
+    decay = [CosineAnnealingLR(actor_adam, settings.train.updates)] if settings.actor.decay else []
+    clip = settings.max_grad_norm
+    phases = [
+        Phase(loss.qvalue_loss, [critic_adam], [SoftUpdate(loss, tau=settings.tau)], clip),
+        Phase(loss.actor_loss, [actor_adam, alpha_adam], decay, clip),
+    ]
+    return actor, PhasedStepper(loss, phases, compile=hardware.compile)
+
+
+def _require_rule(experiment: Experiment) -> None:
+    name, ends = experiment.settings.data.name, experiment.dataset[:]["next", "terminated"]
+    if termination_rule(name) is None and ends.any():
+        raise SettingError(
+            f"The data has {int(ends.sum())} terminal rows, and NEUBAY knows no termination rule "
+            f"for {name}. Use SWDG, or give your own rule to an ImaginedEnv."
+        )
+
+
+def main() -> None:
+    launch("neubay", {NEUBAYSettings: train, BanditSettings: bandit.train})
+
+
+if __name__ == "__main__":
+    main()
