@@ -22,12 +22,14 @@ lint: $(INSTALLED)
 
 benchmark: $(INSTALLED)
 	$(BIN)/python benchmarks/swdg_update.py
+	$(BIN)/python benchmarks/neubay_steps.py
 
-# The CUDA tests, the benchmark, then hopper-medium for GPU_SECONDS. DATA is a local file, if any.
+# The CUDA tests, the benchmarks, then hopper-medium for GPU_SECONDS. DATA is a local file, if any.
 GPU_SECONDS ?= 300
 gpu: $(INSTALLED)
 	$(BIN)/python -m pytest -m cuda
 	$(BIN)/python benchmarks/swdg_update.py --device cuda
+	$(BIN)/python benchmarks/neubay_steps.py --device cuda
 	timeout $(GPU_SECONDS) $(BIN)/python pipelines/swdg.py --config-name hopper_medium \
 		device=cuda eval.every=10000 $(if $(DATA),"data.path='$(DATA)'") || [ $$? -eq 124 ]
 

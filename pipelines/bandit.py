@@ -5,6 +5,7 @@ from functools import partial
 
 import torch
 from tensordict.nn import TensorDictSequential
+from torch.optim.lr_scheduler import CosineAnnealingLR
 from torchrl.data import OneHot
 from torchrl.modules import EGreedyModule
 from torchrl.objectives import SoftUpdate
@@ -53,14 +54,16 @@ def train(settings: BanditSettings) -> None:
         network = RecurrentQNetwork(encoder, settings.head.hidden).to(hardware.device)
         loss = RecurrentDQNLoss(network, settings.gamma)
         groups = network.parameter_groups(settings.head.lr, settings.encoder.lr)
+        adam = torch.optim.Adam(groups, fused=True)
+        decay = [CosineAnnealingLR(adam, settings.train.updates)] if settings.head.decay else []
         arms, exploration = OneHot(spaces.action_size, dtype=torch.float32), settings.exploration
         epsilon = EGreedyModule(
             arms, 1.0, exploration.final, exploration.updates, device=env.device
         )
         stepper = GradientStepper(
             loss,
-            [torch.optim.Adam(groups, fused=True)],
-            after=[SoftUpdate(loss, tau=settings.tau), epsilon],
+            [adam],
+            after=[SoftUpdate(loss, tau=settings.tau), epsilon, *decay],
             max_grad_norm=settings.max_grad_norm,
             compile=hardware.compile,
         )

@@ -47,8 +47,8 @@ class Encoder:
 
 
 @dataclass
-class Actor(Network):
-    decay: bool = MISSING
+class Decaying(Network):
+    decay: bool = MISSING  # on a cosine over `train.updates`, which then affects learning
 
 
 @dataclass
@@ -89,12 +89,11 @@ class ImaginingSettings(RunSettings):
 class NEUBAYSettings(ImaginingSettings):
     real_weight: float = within(0, 1)
     rollouts: TruncatedRollouts = field(default_factory=TruncatedRollouts)
-    actor: Actor = field(default_factory=Actor)
+    actor: Decaying = field(default_factory=Decaying)
     critics: Critics = field(default_factory=Critics)
     temperature: Temperature = field(default_factory=Temperature)
 
     def operational(self) -> set[str]:
-        """The actor's rates decay over `train.updates`, which then affects learning."""
         return super().operational() - ({"train.updates"} if self.actor.decay else set())
 
     def check_together(self) -> None:
@@ -108,8 +107,11 @@ class NEUBAYSettings(ImaginingSettings):
 
 @dataclass
 class BanditSettings(ImaginingSettings):
-    head: Network = field(default_factory=Network)
+    head: Decaying = field(default_factory=Decaying)
     exploration: Exploration = field(default_factory=Exploration)
+
+    def operational(self) -> set[str]:
+        return super().operational() - ({"train.updates"} if self.head.decay else set())
 
     def check_together(self) -> None:
         super().check_together()

@@ -32,8 +32,9 @@ def test_every_export_has_an_example():
     assert bare == ["OffbeatError"]
 
 
-def test_a_loss_that_we_do_not_ship_learns(tmp_path):
-    example = ROOT / "examples" / "td3_bc.py"
+@pytest.mark.parametrize("name", ["td3_bc.py", "swdg_in_imagination.py"])
+def test_an_example_of_parts_joined_anew_learns(name, tmp_path):
+    example = ROOT / "examples" / name
     assert len(example.read_text().splitlines()) < 60
     assert float(python(example, cwd=tmp_path).stdout.split()[-1]) > -400
 

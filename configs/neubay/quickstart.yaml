@@ -2,7 +2,8 @@
 defaults: [base/locomotion, _self_]
 
 data: {name: Pendulum-v1, random_steps: 50000}
-train: {updates: 5000, batch_size: 1024}
+compile: false # a run this short would gain less than compiling costs
+train: {updates: 2000, batch_size: 1024}
 world: {members: 12, elites: 10, hidden: [64, 64], lr: 3e-3, max_epochs: 15}
 rollouts: {count: 20, buffer_rows: 200000}
 encoder: {width: 32, lr: 3e-4}
@@ -12,5 +13,5 @@ temperature: {lr: 1e-3}
 real_weight: 0.2
 tau: 0.02
 log: {every: 100}
-eval: {every: 1000, episodes: 10}
-checkpoint: {every: 1000}
+eval: {every: 500, episodes: 10}
+checkpoint: {every: 500}

@@ -1,0 +1,84 @@
+"""Time NEUBAY's agent update, world-model batch and imagined step at a preset's size."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from tensordict import TensorDict
+
+from offbeat import components as parts
+from offbeat.components.envs.spaces import spaces_of
+from offbeat.components.training.hardware import has_bfloat16
+from offbeat.pipelines.imagining import compile_rollouts
+from offbeat.pipelines.launch import load_preset
+from offbeat.pipelines.neubay import make_agent
+from offbeat.pipelines.neubay_settings import NEUBAYSettings
+from timing import Case, Tables, run
+
+MODES = {
+    "float32, uncompiled": ("fp32", False),
+    "float32": ("fp32", True),
+    "bfloat16": ("bf16", True),
+}
+EPISODE_STEPS = (1000, 600, 300)  # the tapes are drawn from these
+
+
+def make_tables(preset: str, device: torch.device) -> Tables:
+    settings = load_preset("neubay", NEUBAYSettings, preset)
+    spaces = spaces_of(parts.find_task(settings.data.name))
+    sizes = (spaces.observation_size, spaces.action_size)
+    logged = parts.load_dataset(parts.record(settings.data.name, steps=20_000))[:]
+
+    def make_world(count: int, hardware: parts.Hardware) -> parts.WorldEnsemble:
+        world = parts.WorldEnsemble(
+            count, *sizes, settings.world.hidden, hidden_dtype=hardware.hidden_dtype
+        )
+        return world.to(device)
+
+    def agent_update(memory: str, hardware: parts.Hardware) -> Case:
+        """Draws a tape, then steps the critic, its target, the actor and the temperature."""
+        own = load_preset("neubay", NEUBAYSettings, preset, [f"memory={memory}"])
+        buffer = parts.TapeBuffer(10_000, *sizes, settings.train.batch_size)
+        for steps in EPISODE_STEPS:
+            buffer.extend(logged[:steps].set(("next", "done"), torch.zeros(steps, 1).bool()))
+        _, stepper = make_agent(own, *sizes, hardware)
+        return lambda: stepper.update(buffer.sample().to(device))
+
+    def world_batch(hardware: parts.Hardware) -> Case:
+        world = make_world(settings.world.members, hardware)
+        trainer = parts.WorldTrainer(world, logged, compile=hardware.compile)
+        return lambda: trainer.optimization_stepper.update(trainer.epochs.sample())
+
+    def imagined_step(hardware: parts.Hardware) -> Case:
+        """The policy, every member's prediction for U, and the endings, with no rollout finished."""
+        world = make_world(settings.world.elites, hardware).requires_grad_(False)
+        compile_rollouts(world, hardware)
+        limits, rule = (
+            (spaces.action_low, spaces.action_high),
+            parts.termination_rule(settings.data.name),
+        )
+        env = parts.ImaginedEnv(world, logged, *limits, step_limit=1000, terminates=rule)
+        actor, _ = make_agent(settings, *sizes, hardware)
+        policy = parts.RecurrentPolicy(
+            actor, parts.Scalers(sizes[0], *limits).to(device), deterministic=False
+        )
+        state = env.reset(TensorDict(batch_size=[settings.rollouts.count], device=device))
+        return torch.no_grad()(lambda: env.step_mdp(env.step(policy(state.copy()))))
+
+    def modes(make: Callable[[parts.Hardware], Case], prefix: str = "") -> dict[str, Case]:
+        return {
+            prefix + name: make(parts.Hardware.choose(str(device), precision, compile))
+            for name, (precision, compile) in MODES.items()
+            if precision != "bf16" or has_bfloat16(device)
+        }
+
+    return {
+        "Agent update": modes(partial(agent_update, "lru"), "LRU, ")
+        | modes(partial(agent_update, "lstm"), "LSTM, "),
+        "World-model batch": modes(world_batch),
+        "Imagined step": modes(imagined_step),
+    }
+
+
+if __name__ == "__main__":
+    run(__doc__, make_tables)
