@@ -2,11 +2,11 @@
 defaults: [/bandit_schema, /run, _self_]
 
 data: {name: offbeat/Bandit-v0}
-train: {updates: 15000, batch_size: 1000}
+train: {updates: 10000, batch_size: 1000}
 compile: false # networks this small gain less than compiling costs
-memory: lstm
+memory: lru
 gamma: 0.99
-tau: 0.05
+tau: 0.02
 max_grad_norm: 1.0
 world:
   path: null
@@ -21,9 +21,9 @@ world:
   max_epochs: 500
   patience: 5
 rollouts: {count: 100, uncertainty: epistemic, penalty: 0.0, update_ratio: 0.02, buffer_rows: 1000000}
-encoder: {width: 32, lr: 2e-3, sees_reward: true}
-head: {hidden: [32, 32], lr: 2e-3, decay: true}
-exploration: {final: 0.1, updates: 1500}
+encoder: {width: 32, lr: 3e-4, sees_reward: true}
+head: {hidden: [32, 32], lr: 1e-3, decay: true}
+exploration: {final: 0.1, updates: 1000}
 log: {every: 200}
 eval: {every: 1000, episodes: 20}
 checkpoint: {every: 1000}
