@@ -111,9 +111,10 @@ def test_an_install_trains_the_quickstart_from_any_folder(checkout, tmp_path, so
     shutil.rmtree(tmp_path / "env")
 
 
-def test_the_program_in_the_docs_runs():
+@pytest.mark.parametrize("number", [1, 2])
+def test_a_program_in_the_docs_runs(number):
     page = (ROOT / "docs" / "components.md").read_text()
     names = {}
-    exec(page.split("```python")[1].split("```")[0], names)
+    exec(page.split("```python")[number].split("```")[0], names)
     assert names["rollout"].shape == (200,)
     assert not [name for name in components.__all__ if f"`{name}`" not in page]
