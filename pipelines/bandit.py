@@ -51,8 +51,9 @@ def train(settings: BanditSettings) -> None:
         )
 
         encoder = imagining.make_encoder(settings, spaces.observation_size, spaces.action_size)
-        network = RecurrentQNetwork(encoder, settings.head.hidden).to(hardware.device)
-        loss = RecurrentDQNLoss(network, settings.gamma)
+        network = RecurrentQNetwork(encoder, settings.head.hidden, settings.initial_value)
+        network.to(hardware.device)
+        loss = RecurrentDQNLoss(network, settings.gamma, settings.huber_threshold)
         groups = network.parameter_groups(settings.head.lr, settings.encoder.lr)
         adam = torch.optim.Adam(groups, fused=True)
         decay = [CosineAnnealingLR(adam, settings.train.updates)] if settings.head.decay else []

@@ -107,6 +107,8 @@ class NEUBAYSettings(ImaginingSettings):
 
 @dataclass
 class BanditSettings(ImaginingSettings):
+    huber_threshold: float = within(0, above=True)
+    initial_value: float = MISSING
     head: Decaying = field(default_factory=Decaying)
     exploration: Exploration = field(default_factory=Exploration)
 

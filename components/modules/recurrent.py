@@ -111,6 +111,9 @@ class RecurrentCritic(_EncoderAndHead):
 class RecurrentQNetwork(_EncoderAndHead):
     """A dueling network for one-hot actions: Q = V + A − mean(A), written as `action_value`.
 
+    V starts near `initial_value`. Small differences between actions are learned far more exactly
+    if the weights need not also build up a large common value.
+
     Example:
         >>> from tensordict import TensorDict
         >>> network = RecurrentQNetwork(HistoryEncoder(1, 2, memory=None))
@@ -118,12 +121,15 @@ class RecurrentQNetwork(_EncoderAndHead):
         torch.Size([8, 2])
     """
 
-    def __init__(self, encoder: HistoryEncoder, hidden: Sequence[int] = (256, 256)) -> None:
+    def __init__(
+        self, encoder: HistoryEncoder, hidden: Sequence[int] = (256, 256), initial_value: float = 0
+    ) -> None:
         super().__init__()
         self.encoder, self.hidden = encoder, list(hidden)
         sizes = [encoder.size, *hidden]
         last = nn.Linear(sizes[-1], 1 + encoder.action_size)
         _start_small(last.weight, last.bias, fan_in=sizes[-1])
+        nn.init.constant_(last.bias[:1], initial_value)
         self.head = blocks(sizes).append(last)
         self.in_keys, self.out_keys = encoder.tape_keys, ["action_value"]
 

@@ -13,6 +13,7 @@ class RecurrentDQNLoss(LossModule):
     """Double DQN on tapes of one-hot actions.
 
     It is the Huber loss of Q(h, a) − (r + γ (1 − terminated) Q′(h′, argmax Q(h′, ·))).
+    Past `huber_threshold` it fits a median, which undervalues an action that rarely pays much.
 
     Example:
         >>> from torchrl.objectives import SoftUpdate
@@ -27,10 +28,12 @@ class RecurrentDQNLoss(LossModule):
     value_network_params: TensorDictParams
     target_value_network_params: TensorDictParams
 
-    def __init__(self, network: RecurrentQNetwork, gamma: float = 0.99) -> None:
+    def __init__(
+        self, network: RecurrentQNetwork, gamma: float = 0.99, huber_threshold: float = 1.0
+    ) -> None:
         super().__init__()
         self.convert_to_functional(network, "value_network", create_target_params=True)
-        self.gamma = gamma
+        self.gamma, self.huber_threshold = gamma, huber_threshold
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         tape, network = tensordict, self.value_network
@@ -43,7 +46,7 @@ class RecurrentDQNLoss(LossModule):
             goes_on = 1 - tape["next", "terminated"][:, 0].to(value.dtype)
             target = tape["next", "reward"][:, 0] + self.gamma * goes_on * following
         valid = tape["valid"][:, 0].to(value.dtype)
-        errors = huber_loss(value, target, reduction="none")
+        errors = huber_loss(value, target, reduction="none", delta=self.huber_threshold)
         return TensorDict(
             loss_qvalue=masked_mean(errors, valid), q=masked_mean(value.detach(), valid)
         )

@@ -2,11 +2,13 @@
 defaults: [/bandit_schema, /run, _self_]
 
 data: {name: offbeat/Bandit-v0}
-train: {updates: 10000, batch_size: 1000}
+train: {updates: 5000, batch_size: 1000}
 compile: false # networks this small gain less than compiling costs
-memory: lru
+memory: lstm
 gamma: 0.99
-tau: 0.02
+tau: 0.03
+huber_threshold: 100.0
+initial_value: 48.0 # about the log's mean reward / (1 - gamma)
 max_grad_norm: 1.0
 world:
   path: null
@@ -20,10 +22,10 @@ world:
   batch_size: 128
   max_epochs: 500
   patience: 5
-rollouts: {count: 100, uncertainty: epistemic, penalty: 0.0, update_ratio: 0.02, buffer_rows: 1000000}
-encoder: {width: 32, lr: 3e-4, sees_reward: true}
+rollouts: {count: 100, uncertainty: epistemic, penalty: 0.0, update_ratio: 0.01, buffer_rows: 1000000}
+encoder: {width: 32, lr: 1e-3, sees_reward: true}
 head: {hidden: [32, 32], lr: 1e-3, decay: true}
-exploration: {final: 0.1, updates: 1000}
+exploration: {final: 0.1, updates: 500}
 log: {every: 200}
 eval: {every: 1000, episodes: 20}
 checkpoint: {every: 1000}
