@@ -50,7 +50,7 @@ def make_tables(preset: str, device: torch.device) -> Tables:
         return lambda: trainer.optimization_stepper.update(trainer.epochs.sample())
 
     def imagined_step(hardware: parts.Hardware) -> Case:
-        """The policy, every member's prediction for U, and the endings, with no rollout finished."""
+        """The policy, every member's prediction for U, and the endings, for a full batch."""
         world = make_world(settings.world.elites, hardware).requires_grad_(False)
         compile_rollouts(world, hardware)
         limits, rule = (

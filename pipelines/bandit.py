@@ -33,6 +33,8 @@ def train(settings: BanditSettings) -> None:
     dataset = load_dataset(bandit_log())
     dataset.source = replace(dataset.source, name="pulls of the bandit's first arm")
     with start(settings, dataset, imagining.reused_world(settings)) as experiment:
+        if experiment.report_if_finished():
+            return
         hardware, spaces = experiment.hardware, experiment.spaces
         imagining.require_room(experiment, settings, sum(settings.head.hidden))
         world = imagining.obtain_world(

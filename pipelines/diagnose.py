@@ -7,19 +7,28 @@ from typing import Any
 
 import numpy as np
 import torch
+import yaml
 
-from offbeat.components import load_dataset, load_world, replay_open_loop
+from offbeat.components import (
+    OfflineDataset,
+    WorldEnsemble,
+    load_dataset,
+    load_world,
+    replay_open_loop,
+)
 from offbeat.components.analysis.diagnostics import Diagnosis, draw_diagnostics
+from offbeat.components.envs.tasks import BANDIT
 from offbeat.components.errors import DataError
+from offbeat.components.modules.world_file import find_world
 from offbeat.pipelines.console import console
+from offbeat.pipelines.experiment import load_data
+from offbeat.pipelines.settings import Data
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", nargs="+", type=Path, help="NEUBAY runs' folders, or world models")
-    parser.add_argument(
-        "--data", required=True, help="the file or dataset name they were fitted on"
-    )
+    parser.add_argument("--data", help="what they were fitted on; the first run's by default")
     parser.add_argument("--replay", help="the data whose actions are replayed; --data by default")
     parser.add_argument("--episodes", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
@@ -34,13 +43,13 @@ def main() -> None:
         parser.error("--episodes must be at least 1, and --seed from 0 to 2**32 - 1")
 
     with console():
-        data = load_dataset(arguments.data)
+        data = load_dataset(arguments.data) if arguments.data else _data_of(arguments.runs[0])
         replayed = load_dataset(arguments.replay) if arguments.replay else data
         for key in ("observation", "action"):
             found, needed = (tuple(own[:][key].shape[1:]) for own in (replayed, data))
             if found != needed:
                 raise DataError(f"--replay has {key}s of shape {found}, and --data has {needed}.")
-        worlds = [load_world(run, sha256=data.source.sha256) for run in arguments.runs]
+        worlds = [_world_of(run, data) for run in arguments.runs]
         labels = [f"{'with' if world.layer_norm else 'without'} LayerNorm" for world in worlds]
         if len(set(labels)) < len(labels):
             labels = [f"{number}: {label}" for number, label in enumerate(labels, start=1)]
@@ -65,6 +74,37 @@ def main() -> None:
             for name, value in own.items():
                 print(f"  {name:<32} {value:.3g}")
         print(f"\nThe figure is in {arguments.output}")
+
+
+def _settings_of(run: Path) -> dict[str, Any] | None:
+    """A NEUBAY run's settings. A bare world model has none."""
+    if not (run / "config.yaml").is_file():
+        return None
+    try:
+        settings: dict[str, Any] = yaml.safe_load((run / "config.yaml").read_text())
+        settings["data"] = Data(**settings["data"])
+    except (yaml.YAMLError, KeyError, TypeError) as error:
+        raise DataError(f"{run / 'config.yaml'} is damaged ({error}).") from None
+    if "world" not in settings or settings["data"].name == BANDIT:
+        raise DataError(f"{run} has no model of dynamics. Name a NEUBAY run other than the bandit.")
+    return settings
+
+
+def _data_of(run: Path) -> OfflineDataset:
+    if settings := _settings_of(run):
+        return load_data(settings["data"])
+    raise DataError(f"{find_world(run)} is not a run's folder, so name its data with --data.")
+
+
+def _world_of(run: Path, data: OfflineDataset) -> WorldEnsemble:
+    """With the elites and the measure that the run used."""
+    settings = _settings_of(run)
+    if settings is None:
+        return load_world(run, sha256=data.source.sha256)
+    own = settings["world"]
+    world = load_world(own["path"] or run, sha256=data.source.sha256, elites=own["elites"])
+    world.measure = settings["rollouts"]["uncertainty"]
+    return world
 
 
 def _finite(figures: dict[str, dict[str, float]]) -> dict[str, Any]:

@@ -92,40 +92,41 @@ class Experiment:
 
         `probe` measures more of the policy at each evaluation.
         """
-        settings, folder = self.settings, self.folder
-        result = folder.result()
-        if result and result["updates"] == settings.train.updates:
-            can_grow = "train.updates" in settings.operational()
-            log.info("This run has finished.%s", " Raise train.updates to extend it." * can_grow)
-        else:
-            evaluation = None
-            if settings.eval.episodes:
-                seed = stream_seed(settings.seed, "evaluation")
-                evaluation = Evaluation(settings.data.name, settings.eval.episodes, seed)
-            probed: dict[str, float] = {}
+        settings, evaluation = self.settings, None
+        if settings.eval.episodes:
+            seed = stream_seed(settings.seed, "evaluation")
+            evaluation = Evaluation(settings.data.name, settings.eval.episodes, seed)
+        probed: dict[str, float] = {}
 
-            def measure(policy: SavablePolicy) -> dict[str, float]:
-                probed.update(probe(policy) if evaluation and probe else {})
-                return evaluation(policy) | probed if evaluation else {}
+        def measure(policy: SavablePolicy) -> dict[str, float]:
+            probed.update(probe(policy) if evaluation and probe else {})
+            return evaluation(policy) | probed if evaluation else {}
 
-            trainer = OfflineTrainer(
-                stepper,
-                batches,
-                updates=settings.train.updates,
-                policy=policy,
-                evaluation=measure,
-                every=self.intervals,
-                folder=folder,
-                logger=settings.logger,
-                config=asdict(settings),
-            )
-            trainer.register_op("setup", self.write_config)
-            result = self._result(trainer.train(), evaluation) | (
-                {"probe": probed} if probe else {}
-            )
-            folder.write_result(result)
-        print(summary(result, folder.path))
+        trainer = OfflineTrainer(
+            stepper,
+            batches,
+            updates=settings.train.updates,
+            policy=policy,
+            evaluation=measure,
+            every=self.intervals,
+            folder=self.folder,
+            logger=settings.logger,
+            config=asdict(settings),
+        )
+        trainer.register_op("setup", self.write_config)
+        result = self._result(trainer.train(), evaluation) | ({"probe": probed} if probe else {})
+        self.folder.write_result(result)
+        print(summary(result, self.folder.path))
         return result
+
+    def report_if_finished(self) -> bool:
+        result = self.folder.result()
+        if not result or result["updates"] != self.settings.train.updates:
+            return False
+        can_grow = "train.updates" in self.settings.operational()
+        log.info("This run has finished.%s", " Raise train.updates to extend it." * can_grow)
+        print(summary(result, self.folder.path))
+        return True
 
     def write_config(self) -> None:
         config = yaml.safe_dump(asdict(self.settings), sort_keys=False)
@@ -169,7 +170,7 @@ def start(
     """
     check_logger(settings.logger)
     spaces = spaces_of(find_task(settings.data.name))
-    dataset = _load(settings.data) if dataset is None else dataset
+    dataset = load_data(settings.data) if dataset is None else dataset
     check_data_fits(dataset, settings.data.name)
     dropped = f"; {dataset.rows_dropped:,} time-out rows with no successor dropped"
     dropped = dropped if dataset.rows_dropped else ""
@@ -194,7 +195,7 @@ def summary(result: dict[str, Any], folder: Path) -> str:
     )
 
 
-def _load(data: Data) -> OfflineDataset:
+def load_data(data: Data) -> OfflineDataset:
     if data.path is not None:
         return load_dataset(Path(data.path))
     if data.random_steps:

@@ -1,6 +1,5 @@
 """What NEUBAY's two recipes share: the world model, the encoder and the imagined batches."""
 
-import json
 import logging
 import shutil
 from dataclasses import asdict
@@ -29,7 +28,7 @@ from offbeat.components import (
 from offbeat.components.data.tapes import row_bytes
 from offbeat.components.envs.imagined import AnyPolicy
 from offbeat.components.errors import SettingError
-from offbeat.components.files import sha256, write_whole
+from offbeat.components.files import sha256
 from offbeat.components.memory import free_memory, require_memory
 from offbeat.components.modules.world_file import WORLD_FILE, WORLD_FOLDER, find_world
 from offbeat.components.training.seeds import stream_seed
@@ -90,6 +89,7 @@ def obtain_world(
                 f"{path} was fitted with world.{key}={getattr(world, key)}, and this run has "
                 f"{getattr(wanted, key)}. Set the same, or fit anew without world.path."
             )
+    experiment.folder.bind({"The world model's SHA-256": sha256(find_world(path))}, "world.json")
     world.measure, world.network.hidden_dtype = settings.rollouts.uncertainty, hardware.hidden_dtype
     if wanted.only:
         print(f"The world model is in {find_world(path)}")
@@ -150,11 +150,11 @@ def _fit(
 
 def calibrate(experiment: Experiment, world: WorldEnsemble, quantile: float) -> Calibration:
     """It takes minutes at the paper's size, so a run that has begun keeps its own."""
-    path = experiment.folder.path / "calibration.json"
-    if not (experiment.folder.has_trained and path.exists()):
-        measured = Calibration.measure(world, experiment.dataset[:], quantile, progress=True)
-        write_whole(path, json.dumps(asdict(measured)) + "\n")
-    calibration = Calibration(**json.loads(path.read_text()))
+
+    def measure() -> dict[str, float]:
+        return asdict(Calibration.measure(world, experiment.dataset[:], quantile, progress=True))
+
+    calibration = Calibration(**experiment.folder.remember("calibration.json", measure))
     log.info(
         "Uncertainty on the data: mean %.3g, threshold %.3g",
         calibration.mean,

@@ -18,7 +18,7 @@ from offbeat.components import (
     WorldEnsemble,
     termination_rule,
 )
-from offbeat.components.errors import SettingError
+from offbeat.components.envs.termination import require_rule
 from offbeat.pipelines import bandit, imagining
 from offbeat.pipelines.experiment import Experiment, start
 from offbeat.pipelines.launch import launch
@@ -27,10 +27,12 @@ from offbeat.pipelines.neubay_settings import BanditSettings, NEUBAYSettings
 
 def train(settings: NEUBAYSettings) -> None:
     with start(settings, inputs=imagining.reused_world(settings)) as experiment:
+        if experiment.report_if_finished():
+            return
         sizes = (experiment.spaces.observation_size, experiment.spaces.action_size)
         units = settings.critics.count * sum(settings.critics.hidden) + sum(settings.actor.hidden)
         imagining.require_room(experiment, settings, units)
-        _require_rule(experiment)
+        require_rule(termination_rule(settings.data.name), experiment.dataset[:])
         world = imagining.obtain_world(experiment, settings, sizes[0])
         if settings.world.only:
             return
@@ -87,15 +89,6 @@ def make_agent(
         Phase(loss.actor_loss, [actor_adam, alpha_adam], decay, clip),
     ]
     return actor, PhasedStepper(loss, phases, compile=hardware.compile)
-
-
-def _require_rule(experiment: Experiment) -> None:
-    name, ends = experiment.settings.data.name, experiment.dataset[:]["next", "terminated"]
-    if termination_rule(name) is None and ends.any():
-        raise SettingError(
-            f"The data has {int(ends.sum())} terminal rows, and NEUBAY knows no termination rule "
-            f"for {name}. Use SWDG, or give your own rule to an ImaginedEnv."
-        )
 
 
 def main() -> None:

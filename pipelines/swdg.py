@@ -25,6 +25,8 @@ from offbeat.pipelines.swdg_settings import SWDGSettings
 
 def train(settings: SWDGSettings) -> None:
     with start(settings) as experiment:
+        if experiment.report_if_finished():
+            return
         sizes = (experiment.spaces.observation_size, experiment.spaces.action_size)
         fix = "Lower critics.count, the hidden sizes or train.batch_size."
         experiment.require_memory(memory_needed(settings, *sizes), fix)

@@ -7,6 +7,7 @@ import torch
 from scipy.stats import spearmanr
 from tensordict import TensorDict, TensorDictBase
 
+from offbeat.components.data.episodes import history_ends
 from offbeat.components.modules.world import WorldEnsemble
 
 
@@ -44,7 +45,7 @@ def replay_open_loop(
         >>> replay_open_loop(WorldEnsemble(5, 3, 1), logged).error.shape
         (200, 3)
     """
-    ends = transitions["next", "done"][:, 0].nonzero()[:, 0] + 1
+    ends = history_ends(transitions).nonzero()[:, 0] + 1
     lengths = ends.diff(prepend=ends.new_zeros(1))
     chosen = torch.randperm(len(ends))[:episodes]
     first, lengths = (ends - lengths)[chosen], lengths[chosen]

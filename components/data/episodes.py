@@ -2,7 +2,7 @@
 
 import numpy as np
 import torch
-from tensordict import TensorDict
+from tensordict import TensorDict, TensorDictBase
 
 from offbeat.components.data.columns import BLOCK_ROWS, Columns
 
@@ -41,6 +41,20 @@ def to_transitions(columns: Columns) -> TensorDict:
         ("next", "observed"): observed[:, None],
     }
     return TensorDict({key: torch.from_numpy(array) for key, array in arrays.items()}, [len(ends)])
+
+
+def history_ends(transitions: TensorDictBase) -> torch.Tensor:
+    """Rows [N] that the following row does not continue: `done`, an unflagged jump, and the last.
+
+    Joined recordings and shuffled batches have such jumps, and no history may cross one.
+    """
+    ends = transitions["next", "done"][:, 0].to(torch.bool, copy=True)
+    stored, following = transitions["next", "observation"][:-1], transitions["observation"][1:]
+    for start in range(0, len(stored), BLOCK_ROWS):
+        rows = slice(start, start + BLOCK_ROWS)
+        ends[:-1][rows] |= ~stored[rows].isclose(following[rows], rtol=1e-5, atol=1e-6).all(-1)
+    ends[-1] = True
+    return ends
 
 
 def _cuts(columns: Columns) -> np.ndarray:

@@ -1,10 +1,13 @@
 """A replay buffer of whole episodes, sampled as tapes."""
 
+from typing import Any, NoReturn
+
 import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 from torchrl.data import ReplayBuffer, TensorStorage
 
+from offbeat.components.data.episodes import history_ends
 from offbeat.components.data.samplers import TapeSampler, TransitionSampler
 from offbeat.components.errors import DataError, SettingError
 
@@ -55,14 +58,13 @@ class TapeBuffer(ReplayBuffer):
         self.empty()
 
     def extend(self, data: TensorDictBase, *, update_priority: None = None) -> Tensor:
-        """Add transitions, episode after episode, each ending at `("next", "done")`.
+        """Add transitions, episode after episode, each ending at `("next", "done")` or a jump.
 
         Steps are `real` unless that key says otherwise. The policy is later shown
         `("next", "previous_reward")` if it is there, and else the reward that it learns from.
         """
-        data = data.reshape(-1).cpu()
-        step, following = torch.arange(len(data)), data["next"]
-        ends = following["done"][:, 0] | (step == len(data) - 1)
+        data = data.reshape(-1).detach().cpu()
+        step, following, ends = torch.arange(len(data)), data["next"], history_ends(data)
         starts = ends.roll(1)[:, None]
         scalars = {
             "reward": following["reward"],
@@ -83,6 +85,17 @@ class TapeBuffer(ReplayBuffer):
         rows[place] = torch.cat([column.float() for column in columns], dim=1)
         rows[place[ends] + 1, : widths[0]] = following["observation"][ends].float()
         return self.extend_rows(rows)
+
+    def add(self, data: Any) -> NoReturn:
+        raise TypeError("A TapeBuffer takes whole episodes, through extend().")
+
+    def __getitem__(self, index: Any) -> NoReturn:
+        raise TypeError("A TapeBuffer gives whole episodes, through sample().")
+
+    def _sample(self, batch_size: int) -> Any:
+        if not self.held:
+            raise DataError("The buffer is empty. Extend it before sampling.")
+        return super()._sample(batch_size)
 
     def extend_rows(self, rows: Tensor) -> Tensor:
         """Add whole episodes in the form that `rows_since` gives."""

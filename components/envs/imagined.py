@@ -1,7 +1,8 @@
 """A TorchRL environment inside a world ensemble."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from enum import IntEnum
 from typing import Any
 
@@ -11,8 +12,10 @@ from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 from torchrl.data import Binary, Bounded, Composite, Unbounded
 from torchrl.envs import ModelBasedEnvBase, step_mdp
+from torchrl.modules import RandomPolicy
 
-from offbeat.components.envs.termination import Rule
+from offbeat.components.data.episodes import history_ends
+from offbeat.components.envs.termination import Rule, require_rule
 from offbeat.components.modules.world import WorldEnsemble
 
 AnyPolicy = Callable[[TensorDictBase], TensorDictBase]
@@ -68,13 +71,16 @@ class ImaginedEnv(ModelBasedEnvBase):
         from_first_step: bool = False,
     ) -> None:
         super().__init__(world, device=world.input_mean.device)
+        transitions = transitions[:]  # also of a dataset
+        require_rule(terminates, transitions)
+        self._readers: tuple[Any, ...] = ()
         self.step_limit, self.terminates, self.threshold = step_limit, terminates, threshold
         self.horizon, self.penalty = horizon, penalty
         # A TensorDict attribute would be taken for a part of the module.
         self.__dict__["logged"] = transitions.to(self.device)
 
         row = torch.arange(len(transitions), device=self.device)
-        is_first = self.logged["next", "done"][:, 0].roll(1) | (row == 0)
+        is_first = history_ends(self.logged).roll(1)
         self.prefix_lengths = row - torch.where(is_first, row, 0).cummax(0).values
         self._starts = row[is_first] if from_first_step else row
 
@@ -87,6 +93,7 @@ class ImaginedEnv(ModelBasedEnvBase):
             previous_reward=Unbounded(1),
             uncertainty=Unbounded(1),
             is_init=Binary(1, dtype=torch.bool),
+            real=Binary(1, dtype=torch.bool),
             **{
                 key: Unbounded(1, dtype=torch.int64)
                 for key in ("member", "start", "step_count", "ending")
@@ -104,9 +111,12 @@ class ImaginedEnv(ModelBasedEnvBase):
         state = self.full_done_spec.zero([count]).update(self._logged_step(start))
         state["member"] = torch.randperm(members, device=self.device)[turn, None]
         state["start"], state["step_count"] = start[:, None], self.prefix_lengths[start, None]
-        state["is_init"] = torch.ones_like(state["is_init"])  # until `recall` has filled a memory
+        state["is_init"] = torch.ones_like(state["is_init"])  # unless a memory is filled below
         state["uncertainty"] = torch.zeros_like(state["previous_reward"])
         state["ending"] = torch.zeros_like(state["start"])
+        state["real"] = torch.zeros_like(state["is_init"])
+        for policy in self._readers:
+            self._recall(policy, state)
         return state.reshape(shape) if shape else state[0]
 
     @torch.no_grad()
@@ -133,6 +143,7 @@ class ImaginedEnv(ModelBasedEnvBase):
             previous_reward=reward,
             uncertainty=uncertainty,
             is_init=torch.zeros_like(done),
+            real=torch.zeros_like(done),
             member=tensordict["member"],
             start=start,
             step_count=step_count,
@@ -148,20 +159,26 @@ class ImaginedEnv(ModelBasedEnvBase):
         """It draws from PyTorch's global stream, which `set_seed` has seeded."""
 
     def rollout(self, max_steps: int, policy: Any = None, *args: Any, **kwargs: Any) -> Any:
-        """As in TorchRL, but a policy with memory first reads the real history."""
-        if kwargs.get("auto_reset", True):
-            state = self.recall(policy, self.reset(kwargs.get("tensordict")))
-            kwargs |= {"auto_reset": False, "tensordict": state}
-        return super().rollout(max_steps, policy, *args, **kwargs)
+        """As in TorchRL, but a policy with memory reads the real history at each reset."""
+        with self.acting(policy):
+            return super().rollout(max_steps, policy, *args, **kwargs)
+
+    @contextmanager
+    def acting(self, policy: AnyPolicy | None) -> Iterator[None]:
+        """Inside this block, every reset runs `policy` over the real prefix, to fill its memory.
+
+        `rollout` and `imagine` use it. Put a collector, or a `TransformedEnv`'s rollout, inside
+        it too: otherwise the policy is told that its episode begins at the drawn step.
+        """
+        before = self._readers
+        self._readers = (policy,) if _may_have_memory(policy) else ()
+        try:
+            yield
+        finally:
+            self._readers = before
 
     @torch.no_grad()
-    def recall(self, policy: AnyPolicy | None, state: TensorDictBase) -> TensorDictBase:
-        """A state from `reset`, with the memory that `policy` has after each row's real prefix.
-
-        A policy has memory if it reads `is_init`.
-        """
-        if policy is None or "is_init" not in getattr(policy, "in_keys", ()):
-            return state
+    def _recall(self, policy: AnyPolicy, state: TensorDictBase) -> None:
         start = state["start"].flatten()
         lengths = self.prefix_lengths[start]
         memory = TensorDict(batch_size=[len(start)], device=self.device)
@@ -170,8 +187,7 @@ class ImaginedEnv(ModelBasedEnvBase):
             step = memory.update(self._logged_step(start - lengths.clamp(max=back)))
             step = policy(step.set("next", step.empty()))
             memory = step_mdp(step)
-        memory = memory.exclude(*state.keys()).set("is_init", lengths[:, None] == 0)
-        return state.update(memory.reshape(state.shape) if state.shape else memory[0])
+        state.update(memory.exclude(*state.keys()).set("is_init", lengths[:, None] == 0))
 
     def _logged_step(self, row: Tensor) -> TensorDictBase:
         """What the policy would have been given at these logged rows."""
@@ -183,3 +199,10 @@ class ImaginedEnv(ModelBasedEnvBase):
             is_init=is_init,
             batch_size=[len(row)],
         )
+
+
+def _may_have_memory(policy: Any) -> bool:
+    """A TensorDict module has if it reads `is_init`. What a plain function wraps is unknown."""
+    if hasattr(policy, "in_keys"):
+        return "is_init" in policy.in_keys
+    return policy is not None and not isinstance(policy, torch.nn.Module | RandomPolicy)

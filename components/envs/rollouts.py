@@ -6,6 +6,7 @@ import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 from torchrl.envs import ExplorationType, set_exploration_type, step_mdp
+from torchrl.modules import RandomPolicy
 
 from offbeat.components.envs.imagined import AnyPolicy, Ending, ImaginedEnv
 
@@ -40,7 +41,7 @@ class Rollouts:
 
 
 @torch.no_grad()
-def imagine(env: ImaginedEnv, policy: AnyPolicy, count: int = 100) -> Rollouts:
+def imagine(env: ImaginedEnv, policy: AnyPolicy | None, count: int = 100) -> Rollouts:
     """Roll `policy` out `count` times to the end. A finished rollout costs no more compute.
 
     The step that ends a rollout is kept, unless its prediction is not finite.
@@ -49,8 +50,10 @@ def imagine(env: ImaginedEnv, policy: AnyPolicy, count: int = 100) -> Rollouts:
         >>> rollouts = imagine(env, policy, count=100)  # doctest: +SKIP
         >>> buffer.extend(scalers(rollouts.episodes))  # doctest: +SKIP
     """
-    with set_exploration_type(ExplorationType.RANDOM):
-        state = env.recall(policy, env.reset(TensorDict(batch_size=[count], device=env.device)))
+    with set_exploration_type(ExplorationType.RANDOM), env.acting(policy):
+        if policy is None or isinstance(policy, RandomPolicy):  # which draws for one row only
+            policy = env.rand_action
+        state = env.reset(TensorDict(batch_size=[count], device=env.device))
         start, running = state["start"][:, 0], torch.arange(count, device=env.device)
         endings, steps, owners = torch.zeros_like(running), [], []
         while len(running):

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 
+from tensordict import TensorDictBase
 from torch import Tensor
 
 from offbeat.components.envs.tasks import find_task
+from offbeat.components.errors import SettingError
 
 Rule = Callable[[Tensor], Tensor]  # raw observations [..., S] to flags [...]
 
@@ -23,7 +25,7 @@ RULES: dict[str, Rule] = {"offbeat/Hopper-v2": hopper_fell, "offbeat/Walker2d-v2
 
 
 def termination_rule(name: str) -> Rule | None:
-    """The rule of a dataset name or a Gymnasium id. HalfCheetah never terminates, and has none.
+    """The rule of Offbeat's Hopper or Walker2d, by a dataset name or an id; otherwise None.
 
     Example:
         >>> import torch
@@ -31,3 +33,11 @@ def termination_rule(name: str) -> Rule | None:
         tensor(True)
     """
     return RULES.get(find_task(name).simulator)
+
+
+def require_rule(rule: Rule | None, transitions: TensorDictBase) -> None:
+    if rule is None and (count := int(transitions["next", "terminated"].sum())):
+        raise SettingError(
+            f"The data has {count} terminal rows, and there is no termination rule for imagined "
+            "episodes of its task. Use SWDG, or give your own as ImaginedEnv(terminates=...)."
+        )

@@ -66,6 +66,8 @@ class HistoryEncoder(nn.Module):
     def successors(self, tape: TensorDictBase, features: Tensor | None = None) -> Tensor:
         """The features one step later, where a row is `valid`. Give `features` if you have them."""
         if self.memory is None:
+            if "observation" not in tape["next"].keys():  # noqa: SIM118
+                raise SettingError("With no memory, sample from a TapeBuffer with tapes=False.")
             return tape["next", "observation"]
         return (self(tape) if features is None else features).roll(-1, dims=0)
 

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -55,13 +55,13 @@ class RunFolder:
     def has_trained(self) -> bool:
         return any(self.path.glob("*.safetensors")) or any(self.checkpoints.glob("checkpoint-*"))
 
-    def bind(self, settings: Mapping[str, Any]) -> None:
+    def bind(self, settings: Mapping[str, Any], name: str = "run.json") -> None:
         """Record what affects learning, or refuse it if this folder was trained otherwise."""
         settings = json.loads(json.dumps(settings))
         if not self.has_trained:
-            _write(self._settings, {"settings": settings})
+            _write(self.path / name, {"settings": settings})
             return
-        before = _read(self._settings)["settings"]
+        before = _read(self.path / name)["settings"]
         changes = [
             f"  {key} was {before.get(key)} and is now {settings.get(key)}"
             for key in sorted(before.keys() | settings.keys())
@@ -70,6 +70,13 @@ class RunFolder:
         if changes:
             lines = [f"{self.path} was trained with other settings:", *changes]
             raise SettingError("\n".join([*lines, "Restore them, or choose another run_dir."]))
+
+    def remember(self, name: str, measure: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        """Values that are measured anew until the run has a checkpoint, and are then kept."""
+        if not (self.has_trained and (self.path / name).exists()):
+            _write(self.path / name, {"values": measure()})
+        values: dict[str, Any] = _read(self.path / name)["values"]
+        return values
 
     def save_policy(self, policy: SavablePolicy, updates: int) -> None:
         """Make it the folder's policy, and keep a snapshot that later ones do not replace."""

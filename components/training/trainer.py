@@ -159,6 +159,7 @@ class OfflineTrainer(Trainer):
                 f"train.updates={self.total_frames}. Raise that, or choose another run_dir."
             )
         if self.updates < self.total_frames:
+            self._batches.state_dict()  # batches that cannot be saved fail now, and not hours later
             folder.reopen()
         if self.updates:
             log.info("Resuming from update %d", self.updates)

@@ -14,7 +14,6 @@ import yaml
 from helpers import ROOT, TINY, TINY_NEUBAY, metric_rows, offbeat
 from offbeat import load_policy, make_env
 
-
 SMALL = {"swdg": TINY, "neubay": TINY_NEUBAY}
 
 

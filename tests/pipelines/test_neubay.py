@@ -49,6 +49,18 @@ def test_a_world_model_is_reused_and_one_of_other_data_is_refused(capsys):
     assert "a world model with SHA-256" in refusal(capsys, "second", "world.path=other")
 
 
+def test_a_run_keeps_to_the_world_that_it_began_in(capsys):
+    train("run")
+    train("other", "seed=1")
+    offbeat("diagnose", "run", "other", "--episodes", 2)
+    assert "2: with LayerNorm" in capsys.readouterr().out
+    shutil.copy("other/world/world.safetensors", "run/world")
+    assert "world model's SHA-256 was" in refusal(capsys, "run", "train.updates=21")
+    shutil.rmtree("run/world")
+    train("run")  # finished, so it needs none
+    assert not Path("run/world").exists()
+
+
 def test_a_run_stopped_while_fitting_the_world_resumes_exactly(monkeypatch):
     step, longer = EarlyStopping.step, ("world.max_epochs=4", "world.batch_size=64")
     with monkeypatch.context() as patch:
@@ -110,7 +122,7 @@ def test_a_decayed_run_is_not_extended(capsys):
         ("world.path=nowhere", "no world model at nowhere"),
         ("world.members=1000000000", "GB of memory"),
         ("rollouts.buffer_rows=100000000000 train.updates=10000000000", "GB of memory"),
-        ("data.name=InvertedPendulum-v5", "no termination rule"),
+        ("data.name=InvertedPendulum-v5 rollouts.buffer_rows=2000", "no termination rule"),
         ("critics.lr=1e30", "no longer finite"),
     ],
 )

@@ -86,11 +86,25 @@ def test_the_default_buffer_fits_8_gb_and_takes_memory_as_it_fills():
     assert psutil.Process().memory_info().rss - before < 100e6
 
 
+def test_no_successor_is_invented_and_no_graph_is_kept():
+    steps = episodes([20, 20])
+    steps["action"].requires_grad_()
+    for joined in (steps[torch.randperm(40)], torch.stack([steps[:5], steps[25:30]])):
+        buffer = TapeBuffer(100, 2, 1, batch_size=500, tapes=False)
+        buffer.extend(joined)
+        batch = buffer.sample()
+        change = batch["next", "observation"] - batch["observation"]
+        assert change.unique(dim=0).tolist() == [[0, 1]]
+        assert not batch["action"].requires_grad
+
+
 def test_what_does_not_fit_is_refused():
     with pytest.raises(OffbeatError, match="6 rows does not fit a buffer of 5"):
         TapeBuffer(5, 2, 1).extend(episodes([5]))
     with pytest.raises(OffbeatError, match=r"sizes \[1, 2\], not \[2, 1\]"):
         TapeBuffer(5, 1, 2).extend(episodes([2]))
+    with pytest.raises(OffbeatError, match="empty"):
+        TapeBuffer(5, 1, 2).sample()
 
 
 @pytest.mark.parametrize("tapes", [True, False])

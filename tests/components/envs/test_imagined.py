@@ -6,7 +6,7 @@ import torch
 from tensordict import TensorDict
 from tensordict.nn import TensorDictSequential
 from torch.testing import assert_close
-from torchrl.envs import check_env_specs
+from torchrl.envs import RewardSum, check_env_specs
 from torchrl.modules import Actor, LSTMModule
 
 from helpers import make_columns
@@ -14,7 +14,10 @@ from offbeat import components as parts
 from offbeat.components.envs.imagined import Ending
 from offbeat.components.envs.tasks import BANDIT
 
-LOGGED = parts.load_dataset(make_columns("....x..T......x", successors=True))[:]
+COLUMNS = make_columns("....x.........x", successors=True)
+COLUMNS["next_observations"] += 0.5
+COLUMNS["next_observations"][7] = -1  # a seam, with no flag
+LOGGED = parts.load_dataset(COLUMNS)[:]
 FIRST_ROW = torch.tensor([0] * 5 + [5] * 3 + [8] * 7)
 
 
@@ -64,10 +67,10 @@ def test_it_meets_torchrls_contract():
 )
 def test_any_policy_rolls_out_alone_and_in_a_batch(make_policy):
     env, policy = make_env(horizon=3), make_policy()
+    assert not env.rollout(100, policy)["real"].any()
     assert env.rollout(100, policy).shape == (3,)
     assert env.rollout(100, policy, tensordict=TensorDict(batch_size=[2, 4])).shape == (2, 4, 3)
-    if policy:
-        assert parts.imagine(env, policy, 5).horizons.tolist() == [3] * 5
+    assert parts.imagine(env, policy, 5).horizons.tolist() == [3] * 5
 
 
 def test_starts_are_uniform_over_steps_and_members_are_split_evenly():
@@ -149,6 +152,36 @@ def test_a_non_finite_prediction_truncates_and_is_never_stored(bad):
     assert (rollouts.horizons == 0).any()
     assert (~steps["real"]).sum() == rollouts.horizons.sum()
     assert env.rollout(99)["next", "observation"].isfinite().all()
+
+
+@pytest.mark.parametrize("wrap", [lambda policy: policy, lambda policy: policy.forward])
+def test_every_reset_recalls_also_under_a_transform(wrap):
+    env, policy = make_env(horizon=1), wrap(recurrent_policy())
+    direct = env.rollout(30, policy, break_when_any_done=False)
+    with env.acting(policy):
+        summed = env.append_transform(RewardSum()).rollout(30, policy, break_when_any_done=False)
+    for rollout in (direct, summed):
+        assert torch.equal(rollout["is_init"], rollout["step_count"] == 0)
+    both = torch.cat([direct.select("start", "action"), summed.select("start", "action")])
+    for start in both["start"].unique():  # the same history gives the same action
+        actions = both["action"][both["start"] == start]
+        assert actions.max() - actions.min() < 1e-6
+
+
+def test_terminal_rows_need_a_rule():
+    with pytest.raises(parts.OffbeatError, match="1 terminal rows"):
+        parts.ImaginedEnv(
+            drifting_world(), parts.load_dataset(make_columns("..T")), [-1], [1], step_limit=9
+        )
+
+
+def test_a_folder_without_a_journal_is_refused_before_training():
+    policy, buffer = swdg_policy(), parts.TapeBuffer(999, 2, 1)
+    batches = parts.ImaginedBatches(make_env(), policy, policy.scalers, buffer)
+    stepper = parts.GradientStepper(parts.WorldLoss(drifting_world()), [])
+    with parts.RunFolder("run") as folder, pytest.raises(parts.OffbeatError, match="journal="):
+        parts.OfflineTrainer(stepper, batches, updates=5, folder=folder).train()
+    assert len(buffer) == 0
 
 
 def test_finished_rollouts_cost_no_compute():
