@@ -47,7 +47,7 @@ def draw_diagnostics(diagnoses: Mapping[str, Diagnosis], path: Path, title: str)
             by_step.fill_between(steps, low, high, alpha=0.2)
             above = np.geomspace(1, 1 / len(diagnosis.data_uncertainty), 400)
             values = diagnosis.relative(np.quantile(diagnosis.data_uncertainty, 1 - above))
-            distribution.loglog(values, above, label=label)
+            distribution.semilogy(values, above, label=label)
         by_step.set_ylim(top=min(by_step.get_ylim()[1], CEILING))
         by_step.set(xlabel="Step", ylabel="RMSE of the observation", title="Median, 5% to 95%")
         by_step.legend()
@@ -58,7 +58,7 @@ def draw_diagnostics(diagnoses: Mapping[str, Diagnosis], path: Path, title: str)
         label, first = next(iter(diagnoses.items()))
         uncertainty, error = first.open_loop.finite_pairs()
         shown = np.random.default_rng(0).permutation(len(error))[:SCATTERED]
-        against.loglog(
+        against.semilogy(
             first.relative(uncertainty[shown]), error[shown], ".", markersize=2, alpha=0.4
         )
         against.axvline(first.relative(first.data_uncertainty.max()), color="grey", label="ζ = 1")

@@ -26,6 +26,8 @@ class Memory(nn.Module):
         tensor([1., 2., 1.])
     """
 
+    compiles = False  # whether `forward` is one graph to `torch.compile`
+
     def __init__(self, width: int, state_size: int) -> None:
         super().__init__()
         self.width, self.state_size = width, state_size
@@ -34,6 +36,7 @@ class Memory(nn.Module):
         """Outputs [B, width] and the next state [B, state_size]."""
         raise NotImplementedError
 
+    @torch.compiler.disable  # it would unroll the whole tape
     def forward(self, inputs: Tensor, is_init: Tensor) -> Tensor:
         """Outputs [T, width] for episodes laid end to end. `is_init` [T] marks their first rows."""
         state, outputs = inputs.new_zeros(1, self.state_size), []
@@ -111,6 +114,8 @@ class LRUMemory(Memory):
         >>> LRUMemory(width=16)(torch.zeros(5, 16), torch.arange(5) % 3 == 0).shape
         torch.Size([5, 16])
     """
+
+    compiles = True
 
     def __init__(
         self,

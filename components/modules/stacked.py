@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +14,20 @@ def product(inputs: Tensor, weight: Tensor, dtype: torch.dtype | None) -> Tensor
     if dtype is None:
         return inputs @ weight
     return (inputs.to(dtype) @ weight.to(dtype)).to(weight.dtype)
+
+
+class _LeakyRelu(torch.autograd.Function):
+    """Takes its slope from the sign of its output. A boolean mask compiles to slow CPU code."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor) -> Tensor:
+        activation = torch.maximum(values, 0.01 * values)
+        ctx.save_for_backward(activation)
+        return activation
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        return grad * ctx.saved_tensors[0].sign().clamp(min=0.01)
 
 
 class StackedMLP(nn.Module):
@@ -58,5 +73,7 @@ class StackedMLP(nn.Module):
             if len(self.gains):
                 values = layer_norm(values, values.shape[-1:])
                 values = values * own(self.gains[block]) + own(self.shifts[block])
-            values = leaky_relu(values)
+            values = (
+                _LeakyRelu.apply(values) if torch.compiler.is_compiling() else leaky_relu(values)
+            )
         return values @ own(self.weights[-1]) + own(self.biases[-1])

@@ -6,7 +6,7 @@ from torch.nn.functional import huber_loss
 from torchrl.objectives import LossModule
 
 from offbeat.components.modules.recurrent import RecurrentQNetwork
-from offbeat.components.objectives.neubay import masked_mean
+from offbeat.components.objectives.tapes import masked_mean, swapping, target_successors
 
 
 class RecurrentDQNLoss(LossModule):
@@ -41,8 +41,10 @@ class RecurrentDQNLoss(LossModule):
         value = (network.values(features) * tape["action"]).sum(-1)
         with torch.no_grad():
             best = network.act(network.encoder.successors(tape, features), deterministic=True)
-            with self.target_value_network_params.to_module(network, preserve_module_state=False):
-                following = (network.values(network.encoder.successors(tape)) * best).sum(-1)
+            weights = self.target_value_network_params
+            successors = target_successors(network.encoder, weights, tape)
+            with swapping(network.head, weights):
+                following = (network.values(successors) * best).sum(-1)
             goes_on = 1 - tape["next", "terminated"][:, 0].to(value.dtype)
             target = tape["next", "reward"][:, 0] + self.gamma * goes_on * following
         valid = tape["valid"][:, 0].to(value.dtype)

@@ -11,11 +11,7 @@ from torchrl.objectives import LossModule
 
 from offbeat.components.errors import SettingError
 from offbeat.components.modules.recurrent import RecurrentActor, RecurrentCritic
-
-
-def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
-    """The mean where `mask` is 1, and 0 if it is nowhere."""
-    return (values * mask).sum() / mask.sum().clamp(min=1)
+from offbeat.components.objectives.tapes import masked_mean, swapping, target_successors
 
 
 class NEUBAYLoss(LossModule):
@@ -114,7 +110,7 @@ class NEUBAYLoss(LossModule):
         with torch.no_grad():
             features = critic.encoder(tape)
         action, log_prob = self.actor.sample(self.actor.encoder(tape))
-        with self.qvalue_network_params.detach().to_module(critic, preserve_module_state=False):
+        with swapping(critic.head, self.qvalue_network_params.detach()):
             value = critic.values(features, action).mean(0)
         alpha, entropy = self.log_alpha.exp(), -log_prob.detach()
         return TensorDict(
@@ -129,9 +125,11 @@ class NEUBAYLoss(LossModule):
         """y = r + γ (1 − terminated) (min over sampled heads of Q′(h′, a′) − α log π(a′|h′))."""
         critic, keys = self.qvalue_network, self.tensor_keys
         action, log_prob = self.actor.sample(self.actor.encoder.successors(tape))
+        weights = self.target_qvalue_network_params
+        features = target_successors(critic.encoder, weights, tape)
         heads = torch.rand(critic.count, device=action.device).topk(self.sampled_heads).indices
-        with self.target_qvalue_network_params.to_module(critic, preserve_module_state=False):
-            least = critic.values(critic.encoder.successors(tape), action, heads).amin(0)
+        with swapping(critic.head, weights):
+            least = critic.values(features, action, heads).amin(0)
         goes_on = 1 - tape["next", keys.terminated][:, 0].to(least.dtype)
         soft_value = least - self.log_alpha.exp() * log_prob
         return tape["next", keys.reward][:, 0] + self.gamma * goes_on * soft_value

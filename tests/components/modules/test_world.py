@@ -104,3 +104,14 @@ def test_a_saved_world_gives_its_best_members_and_refuses_other_data(logged, tmp
     torch.save(world.state_dict(), tmp_path / "world.safetensors")
     with pytest.raises(OffbeatError, match="not an Offbeat world model"):
         load_world(tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("layer_norm", [True, False])
+def test_the_compiled_loss_and_its_gradients_equal_the_plain_ones(logged, layer_norm):
+    torch.compiler.reset()
+    loss, results = WorldLoss(make_world(logged, layer_norm=layer_norm)), []
+    for call in (loss, torch.compile(loss, fullgraph=True)):
+        value = call(logged)["loss_world"]
+        results.append([value, *torch.autograd.grad(value, list(loss.parameters()))])
+    assert_close(*results)
