@@ -29,10 +29,9 @@ def measure(
             torch.cuda.synchronize(device)
         return (time.perf_counter() - start) / count
 
-    counts = {}
-    for name, case in cases.items():
-        timed(case, 3)  # compiles
-        counts[name] = max(2, round(seconds / timed(case, 2)))
+    for case in 2 * list(cases.values()):  # twice, since one case can make another recompile
+        timed(case, 2)
+    counts = {name: max(2, round(seconds / timed(case, 2))) for name, case in cases.items()}
     times: dict[str, list[float]] = {name: [] for name in cases}
     for _ in range(rounds):
         for name, case in cases.items():
