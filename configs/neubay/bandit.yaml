@@ -3,7 +3,9 @@ defaults: [/bandit_schema, /run, _self_]
 
 data: {name: offbeat/Bandit-v0}
 train: {updates: 5000, batch_size: 1000}
-compile: false # networks this small gain less than compiling costs
+# Networks this small gain nothing from either.
+compile: false
+precision: fp32
 memory: lstm
 gamma: 0.99
 tau: 0.03
