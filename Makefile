@@ -35,5 +35,5 @@ gpu: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[dev,tensorboard]"
+	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[adroit,dev,minari,tensorboard]"
 	touch $@

@@ -1,7 +1,9 @@
 from .analysis.model_error import replay_open_loop as replay_open_loop
+from .analysis.profile import profile_dataset as profile_dataset
 from .data.batches import Batches as Batches
 from .data.dataset import OfflineDataset as OfflineDataset
 from .data.dataset import load_dataset as load_dataset
+from .data.layout import Layout as Layout
 from .data.samplers import TapeSampler as TapeSampler
 from .data.tapes import TapeBuffer as TapeBuffer
 from .envs.history import History as History
@@ -12,6 +14,7 @@ from .envs.simulator import make_env as make_env
 from .envs.snapshots import PolicySnapshot as PolicySnapshot
 from .envs.tasks import Task as Task
 from .envs.tasks import find_task as find_task
+from .envs.termination import Agreement as Agreement
 from .envs.termination import termination_rule as termination_rule
 from .errors import OffbeatError as OffbeatError
 from .modules.actor import TanhGaussianActor as TanhGaussianActor
@@ -32,6 +35,7 @@ from .modules.recurrent import RecurrentCritic as RecurrentCritic
 from .modules.recurrent import RecurrentQNetwork as RecurrentQNetwork
 from .modules.recurrent_policy import RecurrentPolicy as RecurrentPolicy
 from .modules.scalers import Scalers as Scalers
+from .modules.terminals import LearnedTermination as LearnedTermination
 from .modules.window import SlidingWindow as SlidingWindow
 from .modules.world import WorldEnsemble as WorldEnsemble
 from .modules.world_file import load_world as load_world
@@ -39,6 +43,7 @@ from .modules.world_file import save_world as save_world
 from .objectives.delayed_min import DelayedMinEstimator as DelayedMinEstimator
 from .objectives.diversity import diversity as diversity
 from .objectives.dqn import RecurrentDQNLoss as RecurrentDQNLoss
+from .objectives.max_q import MaxQEstimator as MaxQEstimator
 from .objectives.neubay import NEUBAYLoss as NEUBAYLoss
 from .objectives.swdg import SWDGLoss as SWDGLoss
 from .objectives.world import WorldLoss as WorldLoss

@@ -1,5 +1,8 @@
 """Errors whose message tells a user the cause and the fix. Commands show no traceback for them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class OffbeatError(Exception):
     """Trouble that the user can mend."""
@@ -23,3 +26,15 @@ class StopRequested(KeyboardInterrupt):
     def __init__(self, message: str, signal_number: int) -> None:
         super().__init__(message)
         self.signal_number = signal_number
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Turn a failed import in the block into the command that installs the extra."""
+    try:
+        yield
+    except ImportError as error:
+        raise SettingError(
+            f"This needs Offbeat's extra '{extra}' ({error}). In Offbeat's folder, run: "
+            f'pip install ".[{extra}]"'
+        ) from None

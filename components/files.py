@@ -33,8 +33,9 @@ def sha256(path: Path) -> str:
 
 
 def check_version(path: Path, found: object, known: int) -> None:
-    if found != known:
+    """`known` is the newest. Every earlier version is read too."""
+    if found not in range(1, known + 1):
         raise DataError(
-            f"{path} has format version {found}, and this Offbeat reads version {known}. "
+            f"{path} has format version {found}, and this Offbeat reads up to {known}. "
             "Upgrade Offbeat to open it."
         )

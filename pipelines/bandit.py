@@ -36,7 +36,7 @@ def train(settings: BanditSettings) -> None:
         if experiment.report_if_finished():
             return
         hardware, spaces = experiment.hardware, experiment.spaces
-        imagining.require_room(experiment, settings, sum(settings.head.hidden))
+        imagining.require_room(experiment, settings, sum(settings.head.hidden), BANDIT_PULLS)
         world = imagining.obtain_world(
             experiment, settings, 0, standardize=False, stopping=KEPT_WHEN
         )
@@ -71,8 +71,8 @@ def train(settings: BanditSettings) -> None:
             compile=hardware.compile,
         )
 
-        scalers = experiment.scalers().to(hardware.device)
-        policy = RecurrentPolicy(network, scalers, **experiment.origin)
+        scalers = experiment.problem.scalers().to(hardware.device)
+        policy = RecurrentPolicy(network, scalers, **experiment.problem.labels)
         explorer = TensorDictSequential(policy, epsilon)
         batches = imagining.imagined_batches(experiment, settings, env, explorer, scalers)
         probe = partial(returns_per_pull, seed=stream_seed(settings.seed, "evaluation"))

@@ -10,10 +10,12 @@ from offbeat.pipelines.console import console
 COMMANDS = {
     "swdg": "train SWDG, EDAC or SAC-N",
     "neubay": "train NEUBAY",
+    "inspect": "describe a dataset, and suggest a method",
     "record": "record a replica of a dataset",
     "evaluate": "score a saved policy",
     "diagnose": "draw a world model's error and uncertainty",
 }
+MODULES = {"inspect": "inspect_data"}  # a script called inspect.py would hide Python's own
 
 
 def main() -> None:
@@ -26,5 +28,5 @@ def main() -> None:
 
     sys.argv = [f"offbeat {command}", *sys.argv[2:]]
     with console():  # importing PyTorch takes long enough for a Ctrl-C
-        pipeline = importlib.import_module(f"offbeat.pipelines.{command}")
+        pipeline = importlib.import_module(f"offbeat.pipelines.{MODULES.get(command, command)}")
     pipeline.main()

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +22,8 @@ from offbeat.components.envs.tasks import BANDIT
 from offbeat.components.errors import DataError
 from offbeat.components.modules.world_file import find_world
 from offbeat.pipelines.console import console
-from offbeat.pipelines.experiment import load_data
-from offbeat.pipelines.settings import Data
+from offbeat.pipelines.problem import load_data
+from offbeat.pipelines.settings import Columns, Data
 
 
 def main() -> None:
@@ -43,8 +44,10 @@ def main() -> None:
         parser.error("--episodes must be at least 1, and --seed from 0 to 2**32 - 1")
 
     with console():
-        data = load_dataset(arguments.data) if arguments.data else _data_of(arguments.runs[0])
-        replayed = load_dataset(arguments.replay) if arguments.replay else data
+        settings = _settings_of(arguments.runs[0])
+        load = partial(load_dataset, columns=vars(settings["data"].columns) if settings else None)
+        data = load(arguments.data) if arguments.data else _data_of(arguments.runs[0])
+        replayed = load(arguments.replay) if arguments.replay else data
         for key in ("observation", "action"):
             found, needed = (tuple(own[:][key].shape[1:]) for own in (replayed, data))
             if found != needed:
@@ -82,7 +85,8 @@ def _settings_of(run: Path) -> dict[str, Any] | None:
         return None
     try:
         settings: dict[str, Any] = yaml.safe_load((run / "config.yaml").read_text())
-        settings["data"] = Data(**settings["data"])
+        columns = Columns(**settings["data"].get("columns", {}))
+        settings["data"] = Data(**settings["data"] | {"columns": columns})
     except (yaml.YAMLError, KeyError, TypeError) as error:
         raise DataError(f"{run / 'config.yaml'} is damaged ({error}).") from None
     if "world" not in settings or settings["data"].name == BANDIT:
@@ -100,9 +104,9 @@ def _world_of(run: Path, data: OfflineDataset) -> WorldEnsemble:
     """With the elites and the measure that the run used."""
     settings = _settings_of(run)
     if settings is None:
-        return load_world(run, sha256=data.source.sha256)
+        return load_world(run, sha256=data.source.fingerprint)
     own = settings["world"]
-    world = load_world(own["path"] or run, sha256=data.source.sha256, elites=own["elites"])
+    world = load_world(own["path"] or run, sha256=data.source.fingerprint, elites=own["elites"])
     world.measure = settings["rollouts"]["uncertainty"]
     return world
 

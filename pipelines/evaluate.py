@@ -7,6 +7,7 @@ from pathlib import Path
 from offbeat.components import Evaluation, RunFolder, find_task, load_policy
 from offbeat.components.errors import SettingError
 from offbeat.pipelines.console import console
+from offbeat.pipelines.user_code import import_simulator
 
 
 def main() -> None:
@@ -14,7 +15,9 @@ def main() -> None:
     parser.add_argument("run", type=Path, help="a run's folder, or a policy file")
     parser.add_argument("--episodes", type=int, help="the run's number by default, or else 10")
     parser.add_argument("--seed", type=int, help="the run's evaluation seed by default, or else 0")
-    parser.add_argument("--task", help="a dataset name or Gymnasium id, in place of the run's")
+    parser.add_argument(
+        "--task", help="a dataset name, a Gymnasium id or FILE.py:ID; the run's by default"
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     arguments = parser.parse_args()
     if arguments.seed is not None and not 0 <= arguments.seed < 2**32:
@@ -22,14 +25,14 @@ def main() -> None:
 
     with console():
         policy = load_policy(arguments.run)
-        task = arguments.task or policy.task
+        task = import_simulator(arguments.task) if arguments.task else policy.task
         if task is None:
             raise SettingError(f"{arguments.run} names no task. Give one with --task.")
         result = RunFolder(arguments.run).result() or {}
         own = result.get("evaluation") or {"episodes": 10, "seed": 0}
         episodes = own["episodes"] if arguments.episodes is None else arguments.episodes
         seed = own["seed"] if arguments.seed is None else arguments.seed
-        metrics = Evaluation(task, episodes, seed)(policy)
+        metrics = Evaluation(task, episodes, seed, own.get("step_limit"))(policy)
 
         simulator = find_task(task).simulator
         if arguments.json:

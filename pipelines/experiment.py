@@ -4,7 +4,7 @@ import logging
 import platform
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -23,19 +23,16 @@ from offbeat.components import (
     RunFolder,
     Scalers,
     find_task,
-    load_dataset,
-    record,
 )
-from offbeat.components.envs.simulator import check_data_fits
-from offbeat.components.envs.spaces import Spaces, spaces_of
-from offbeat.components.errors import SettingError
+from offbeat.components.envs.spaces import Spaces
 from offbeat.components.files import write_whole
 from offbeat.components.memory import require_memory
 from offbeat.components.modules.policy import SavablePolicy
 from offbeat.components.training.metrics import check_logger
 from offbeat.components.training.seeds import stream_seed
 from offbeat.components.training.trainer import BatchSource
-from offbeat.pipelines.settings import Data, RunSettings, flatten
+from offbeat.pipelines.problem import Problem
+from offbeat.pipelines.settings import RunSettings, flatten
 
 LIBRARIES = ("offbeat", "torch", "torchrl", "tensordict", "gymnasium", "mujoco", "numpy")
 
@@ -47,14 +44,16 @@ class Experiment:
     settings: RunSettings
     folder: RunFolder
     hardware: Hardware
-    dataset: OfflineDataset
-    spaces: Spaces
+    problem: Problem
     bound: dict[str, Any]  # what affects learning
 
     @property
-    def origin(self) -> dict[str, str]:
-        """What a policy file says of itself."""
-        return {"task": self.settings.data.name, "trained_on": str(self.dataset.source)}
+    def dataset(self) -> OfflineDataset:
+        return self.problem.dataset
+
+    @property
+    def spaces(self) -> Spaces:
+        return self.problem.spaces
 
     @property
     def intervals(self) -> Intervals:
@@ -65,13 +64,6 @@ class Experiment:
         """Refuse a run whose model and two working copies of the data would not fit."""
         needed = model_bytes + 2 * self.dataset[:].bytes()
         require_memory(needed, self.hardware.free_memory(), what="This run", fix=fix)
-
-    def scalers(self) -> Scalers:
-        spaces = self.spaces
-        scalers = Scalers(spaces.observation_size, spaces.action_low, spaces.action_high)
-        if self.settings.data.standardize:
-            scalers.standardize(self.dataset[:]["observation"])
-        return scalers
 
     def batches(self, scalers: Scalers) -> Batches:
         return Batches(
@@ -92,10 +84,10 @@ class Experiment:
 
         `probe` measures more of the policy at each evaluation.
         """
-        settings, evaluation = self.settings, None
-        if settings.eval.episodes:
-            seed = stream_seed(settings.seed, "evaluation")
-            evaluation = Evaluation(settings.data.name, settings.eval.episodes, seed)
+        settings, problem, evaluation = self.settings, self.problem, None
+        if settings.eval.episodes and problem.scored_on:
+            episodes, seed = settings.eval.episodes, stream_seed(settings.seed, "evaluation")
+            evaluation = Evaluation(problem.scored_on, episodes, seed, problem.longest_episode)
         probed: dict[str, float] = {}
 
         def measure(policy: SavablePolicy) -> dict[str, float]:
@@ -133,16 +125,16 @@ class Experiment:
         write_whole(self.folder.path / "config.yaml", config)
 
     def _result(self, metrics: dict[str, float], evaluation: Evaluation | None) -> dict[str, Any]:
-        source = self.dataset.source
+        source, scored_on = self.dataset.source, self.problem.scored_on
         return {
             "updates": self.settings.train.updates,
             "return": metrics.get("eval/return"),
             "return_std": metrics.get("eval/return_std"),
             "score": metrics.get("eval/score"),
             "seed": self.settings.seed,
-            "task": self.settings.data.name,
-            "simulator": find_task(self.settings.data.name).simulator,
-            "evaluation": evaluation and {"episodes": evaluation.episodes, "seed": evaluation.seed},
+            "task": self.problem.task,
+            "simulator": scored_on and find_task(scored_on).simulator,
+            "evaluation": evaluation and asdict(evaluation),
             "dataset": {
                 "name": source.name,
                 "sha256": source.sha256,
@@ -169,22 +161,18 @@ def start(
     `inputs` stand in for settings that name a file, by that file's content.
     """
     check_logger(settings.logger)
-    spaces = spaces_of(find_task(settings.data.name))
-    dataset = load_data(settings.data) if dataset is None else dataset
-    check_data_fits(dataset, settings.data.name)
-    dropped = f"; {dataset.rows_dropped:,} time-out rows with no successor dropped"
-    dropped = dropped if dataset.rows_dropped else ""
-    log.info("Data: %s, %s transitions%s", dataset.source, f"{len(dataset):,}", dropped)
+    problem = Problem.load(settings.data, settings.eval.env, dataset)
+    problem.report()
     torch.compiler.reset()  # a sweep's earlier jobs would use up the limit on recompiling
     hardware = Hardware.choose(settings.device, settings.precision, settings.compile)
     with RunFolder(str(settings.run_dir)) as folder:
-        bound = _affecting_learning(settings, hardware, dataset) | dict(inputs or {})
+        bound = _affecting_learning(settings, hardware, problem) | dict(inputs or {})
         folder.bind(bound)
         log.info("Run: %s (%s)", folder.path, hardware)
         if hardware.compile:
             log.info("The first update compiles, which takes a minute or two if nothing is cached.")
         torch.manual_seed(stream_seed(settings.seed, "learning"))
-        yield Experiment(settings, folder, hardware, dataset, spaces, bound)
+        yield Experiment(settings, folder, hardware, problem, bound)
 
 
 def summary(result: dict[str, Any], folder: Path) -> str:
@@ -195,26 +183,15 @@ def summary(result: dict[str, Any], folder: Path) -> str:
     )
 
 
-def load_data(data: Data) -> OfflineDataset:
-    if data.path is not None:
-        return load_dataset(Path(data.path))
-    if data.random_steps:
-        dataset = load_dataset(record(data.name, data.random_steps, progress=True))
-        dataset.source = replace(dataset.source, name=f"random steps of {data.name}")
-        return dataset
-    if find_task(data.name).reference is None:
-        raise SettingError(f"{data.name} has no download. Set data.path or data.random_steps.")
-    return load_dataset(data.name)
-
-
 def _affecting_learning(
-    settings: RunSettings, hardware: Hardware, dataset: OfflineDataset
+    settings: RunSettings, hardware: Hardware, problem: Problem
 ) -> dict[str, Any]:
     """The data counts by its content, and `auto` by what it came to mean."""
     free = settings.operational()
     values = {key: value for key, value in flatten(settings).items() if key not in free}
     return values | {
-        "data.path": f"data with SHA-256 {dataset.source.sha256}",
+        "data.path": f"data with SHA-256 {problem.dataset.source.fingerprint}",
+        "data.name": problem.task,
         "device": hardware.device.type,
         "precision": hardware.precision,
     }

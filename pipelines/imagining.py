@@ -45,21 +45,19 @@ def reused_world(settings: ImaginingSettings) -> dict[str, str]:
     return {"world.path": f"a world model with SHA-256 {sha256(find_world(settings.world.path))}"}
 
 
-def require_room(experiment: Experiment, settings: ImaginingSettings, agent_units: int) -> None:
+def require_room(
+    experiment: Experiment, settings: ImaginingSettings, agent_units: int, step_limit: int
+) -> None:
     """Refuse, before any fitting, what would not fit. `agent_units` are those of the heads."""
     world, rollouts, spaces = settings.world, settings.rollouts, experiment.spaces
-    if spaces.step_limit is None:
-        raise SettingError(f"{settings.data.name} has no step limit. Register it with one.")
-    if rollouts.buffer_rows <= spaces.step_limit:
-        raise SettingError(
-            f"rollouts.buffer_rows must exceed an episode, of {spaces.step_limit} steps."
-        )
-    if settings.memory != "none" and settings.train.batch_size <= spaces.step_limit:
+    if rollouts.buffer_rows <= step_limit:
+        raise SettingError(f"rollouts.buffer_rows must exceed an episode, of {step_limit} steps.")
+    if settings.memory != "none" and settings.train.batch_size <= step_limit:
         log.warning(
             "A tape starts at an episode's first step, so with train.batch_size=%d nothing is "
             "learned from the end of an episode of %d steps.",
             settings.train.batch_size,
-            spaces.step_limit,
+            step_limit,
         )
     # Weights are held about 15 times: gradients, moments, the best or a target, and checkpoints.
     units = world.members * sum(world.hidden)
@@ -67,7 +65,7 @@ def require_room(experiment: Experiment, settings: ImaginingSettings, agent_unit
     fitting = 4 * units * (15 * max(world.hidden, default=1) + 4 * rows)
     width, rows = settings.encoder.width, settings.train.batch_size
     learning = 4 * (agent_units + 16 * width) * (15 * width + 4 * rows)
-    a_round = rollouts.count * (spaces.step_limit + 1)
+    a_round = rollouts.count * (step_limit + 1)
     filled = min(rollouts.buffer_rows, 2 * int(settings.train.updates / rollouts.update_ratio))
     buffer = row_bytes(spaces.observation_size, spaces.action_size) * (filled + 8 * a_round)
     fix = "Lower rollouts.buffer_rows, rollouts.count, world.members or the widths."
@@ -82,7 +80,7 @@ def obtain_world(
     """The elites of the model at `world.path`, or else of this run's own, fitted if need be."""
     wanted, hardware = settings.world, experiment.hardware
     path = wanted.path or _fit(experiment, settings, observation_size, options)
-    world = load_world(path, sha256=experiment.dataset.source.sha256, elites=wanted.elites)
+    world = load_world(path, sha256=experiment.dataset.source.fingerprint, elites=wanted.elites)
     for key in ("hidden", "layer_norm"):
         if getattr(world, key) != getattr(wanted, key):
             raise SettingError(
@@ -142,7 +140,10 @@ def _fit(
             )
             trainer.register_op("setup", experiment.write_config)
             save_world(
-                trainer.fit(), path, sha256=experiment.dataset.source.sha256, elites=wanted.elites
+                trainer.fit(),
+                path,
+                sha256=experiment.dataset.source.fingerprint,
+                elites=wanted.elites,
             )
         shutil.rmtree(folder.checkpoints, ignore_errors=True)  # several times the model's size
     return path

@@ -16,50 +16,57 @@ from offbeat.components import (
     RecurrentCritic,
     RecurrentPolicy,
     WorldEnsemble,
-    termination_rule,
 )
-from offbeat.components.envs.termination import require_rule
-from offbeat.pipelines import bandit, imagining
+from offbeat.components.envs.termination import Rule
+from offbeat.pipelines import bandit, endings, imagining
 from offbeat.pipelines.experiment import Experiment, start
 from offbeat.pipelines.launch import launch
 from offbeat.pipelines.neubay_settings import BanditSettings, NEUBAYSettings
 
 
 def train(settings: NEUBAYSettings) -> None:
-    with start(settings, inputs=imagining.reused_world(settings)) as experiment:
+    inputs = imagining.reused_world(settings) | endings.own_rule(settings)
+    with start(settings, inputs=inputs) as experiment:
         if experiment.report_if_finished():
             return
-        sizes = (experiment.spaces.observation_size, experiment.spaces.action_size)
+        problem = experiment.problem
+        sizes = (problem.spaces.observation_size, problem.spaces.action_size)
         units = settings.critics.count * sum(settings.critics.hidden) + sum(settings.actor.hidden)
-        imagining.require_room(experiment, settings, units)
-        require_rule(termination_rule(settings.data.name), experiment.dataset[:])
+        imagining.require_room(experiment, settings, units, endings.step_limit(problem, settings))
+        rule = endings.choose_rule(problem, settings.rollouts.termination)
         world = imagining.obtain_world(experiment, settings, sizes[0])
         if settings.world.only:
             return
-        env = make_imagined_env(experiment, settings, world)
+        scalers = problem.scalers(may_terminate=rule is not None).to(experiment.hardware.device)
+        env = make_imagined_env(experiment, settings, world, rule, scalers.reward_scale.item())
 
         actor, stepper = make_agent(settings, *sizes, experiment.hardware)
-        scalers = experiment.scalers().to(experiment.hardware.device)
         explorer = RecurrentPolicy(actor, scalers, deterministic=False)
         batches = imagining.imagined_batches(experiment, settings, env, explorer, scalers)
-        experiment.train(stepper, batches, RecurrentPolicy(actor, scalers, **experiment.origin))
+        experiment.train(stepper, batches, RecurrentPolicy(actor, scalers, **problem.labels))
 
 
 def make_imagined_env(
-    experiment: Experiment, settings: NEUBAYSettings, world: WorldEnsemble
+    experiment: Experiment,
+    settings: NEUBAYSettings,
+    world: WorldEnsemble,
+    rule: Rule | None,
+    reward_scale: float,
 ) -> ImaginedEnv:
-    spaces, rollouts = experiment.spaces, settings.rollouts
+    problem, rollouts = experiment.problem, settings.rollouts
     calibration = imagining.calibrate(experiment, world, rollouts.quantile)
     return ImaginedEnv(
         world,
-        experiment.dataset[:],
-        spaces.action_low,
-        spaces.action_high,
-        step_limit=spaces.step_limit or 0,
-        terminates=termination_rule(settings.data.name),
+        problem.dataset[:],
+        problem.spaces.action_low,
+        problem.spaces.action_high,
+        step_limit=endings.step_limit(problem, settings),
+        cut_long=problem.is_benchmark and rollouts.step_limit is None,
+        terminates=rule,
+        terminal_reward=endings.terminal_reward(problem),
         threshold=calibration.threshold if rollouts.horizon is None else math.inf,
         horizon=rollouts.horizon,
-        penalty=rollouts.penalty / (calibration.mean or 1),  # one member has no disagreement
+        penalty=rollouts.penalty * reward_scale / (calibration.mean or 1),  # one member has U = 0
     )
 
 
@@ -77,6 +84,7 @@ def make_agent(
         gamma=settings.gamma,
         sampled_heads=critics.sampled,
         alpha=settings.temperature.initial,
+        target_entropy=settings.temperature.target_entropy,
     )
     encoder_lr = settings.encoder.lr
     critic_adam = torch.optim.Adam(critic.parameter_groups(critics.lr, encoder_lr), fused=True)

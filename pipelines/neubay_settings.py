@@ -37,6 +37,8 @@ class Rollouts:
 class TruncatedRollouts(Rollouts):
     quantile: float = within(0, 1)
     horizon: int | None = within(1)
+    step_limit: int | None = within(1)
+    termination: str | None = MISSING
 
 
 @dataclass

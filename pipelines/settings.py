@@ -9,6 +9,8 @@ from omegaconf import MISSING
 
 from offbeat.components.errors import SettingError
 
+FINITE = (-math.inf, math.inf, False)
+
 
 def within(low: float, high: float = math.inf, *, above: bool = False) -> Any:
     """A number, or a list of them, from `low` (or `above` it) to `high`."""
@@ -20,11 +22,33 @@ def one_of(*choices: str) -> Any:
 
 
 @dataclass
+class Columns:
+    """A name, a pattern or a list of them for each role of `Layout`."""
+
+    episode: Any = None
+    step: Any = None
+    observations: Any = None
+    actions: Any = None
+    reward: Any = None
+    next_observations: Any = None
+    terminated: Any = None
+    truncated: Any = None
+
+
+# A setting that a stored run may lack must be null where it changes nothing, or that run could
+# not be resumed.
+@dataclass
 class Data:
-    name: str = MISSING
+    name: str | None = MISSING
     path: str | None = MISSING
     random_steps: int = within(0)
     standardize: bool = MISSING
+    columns: Columns = field(default_factory=Columns)
+    action_low: Any = None  # a number, or one for each action
+    action_high: Any = None
+    whole_actions: bool | None = None
+    rewards: str | None = field(default=None, metadata={"choices": ("scale", "standardize")})
+    reward_shift: float | None = field(default=None, metadata={"range": FINITE})
 
 
 @dataclass
@@ -37,6 +61,7 @@ class Train:
 class Eval:
     every: int = within(1)
     episodes: int = within(0)
+    env: str | None = None
 
 
 @dataclass
@@ -48,6 +73,7 @@ class Every:
 class Temperature:
     initial: float = within(0, above=True)
     lr: float = within(0)
+    target_entropy: float | None = field(default=None, metadata={"range": FINITE})
 
 
 @dataclass
@@ -73,7 +99,8 @@ class RunSettings:
     def operational(self) -> set[str]:
         """A run may resume with these changed, and its folder is not named after them."""
         intervals = {"log.every", "eval.every", "checkpoint.every"}
-        return intervals | {"run_dir", "compile", "logger", "train.updates", "eval.episodes"}
+        scoring = {"eval.episodes", "eval.env"}
+        return intervals | scoring | {"run_dir", "compile", "logger", "train.updates"}
 
     def check_together(self) -> None:
         """Refuse values that are each in range, and do not go together."""
@@ -86,13 +113,16 @@ def flatten(settings: Any) -> dict[str, Any]:
 
 def check(settings: Any) -> None:
     for key, value, rules in _leaves(settings):
+        if value is None:
+            continue
         if "choices" in rules and value not in rules["choices"]:
             raise SettingError(f"{key} must be one of {', '.join(rules['choices'])}, not {value}.")
-        if "range" in rules and value is not None:
+        if "range" in rules:
             low, high, above = rules["range"]
             for number in value if isinstance(value, list) else [value]:
                 if not low <= number <= high or math.isinf(number) or (above and number == low):
                     wanted = f"above {low}" if above else f"at least {low}"
+                    wanted = wanted if low > -math.inf else "finite"
                     wanted += f" and at most {high}" if high < math.inf else ""
                     raise SettingError(f"{key} must be {wanted}, not {value}.")
 

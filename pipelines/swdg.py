@@ -10,6 +10,7 @@ from offbeat.components import (
     FastReluEnsemble,
     GradientStepper,
     Hardware,
+    MaxQEstimator,
     Policy,
     ReluEnsemble,
     SlidingWindow,
@@ -30,10 +31,10 @@ def train(settings: SWDGSettings) -> None:
         sizes = (experiment.spaces.observation_size, experiment.spaces.action_size)
         fix = "Lower critics.count, the hidden sizes or train.batch_size."
         experiment.require_memory(memory_needed(settings, *sizes), fix)
-        scalers = experiment.scalers()
+        scalers = experiment.problem.scalers()
         batches = experiment.batches(scalers)
         actor, stepper = make_agent(settings, *sizes, experiment.hardware)
-        policy = Policy(actor, scalers, **experiment.origin)
+        policy = Policy(actor, scalers, **experiment.problem.labels)
         experiment.train(stepper, batches, policy.to(experiment.hardware.device))
 
 
@@ -50,7 +51,16 @@ def make_agent(
     actor = TanhGaussianActor(observation_size, action_size, settings.actor.hidden).to(device)
 
     estimator = DelayedMinEstimator(critics, settings.gamma, settings.target)
-    loss = SWDGLoss(actor, critics, estimator, eta=settings.eta, alpha=settings.temperature.initial)
+    if samples := settings.max_q_samples:
+        estimator = MaxQEstimator(critics, actor, samples, settings.gamma, settings.target)
+    loss = SWDGLoss(
+        actor,
+        critics,
+        estimator,
+        eta=settings.eta,
+        alpha=settings.temperature.initial,
+        target_entropy=settings.temperature.target_entropy,
+    )
     optimizers = [
         WindowedAdam(critics.parameters(), window, settings.critics.lr),
         torch.optim.Adam(actor.parameters(), settings.actor.lr, fused=True),

@@ -1,4 +1,4 @@
-"""SWDG's typed settings. `configs/swdg/base/gym.yaml` has the paper's values."""
+"""SWDG's typed settings. `configs/swdg/base/` has the paper's values."""
 
 from dataclasses import dataclass, field
 
@@ -31,6 +31,7 @@ class SWDGSettings(RunSettings):
     tau: float = within(0, 1, above=True)
     eta: float = within(0)
     target: str = one_of("entering", "previous", "window")
+    max_q_samples: int | None = within(1)
     actor: Network = field(default_factory=Network)
     critics: Critics = field(default_factory=Critics)
     window: Window = field(default_factory=Window)

@@ -1,1 +1,3 @@
 """Files to validated episodes to TorchRL replay buffers."""
+
+MINARI = "minari:"  # begins the name of a Minari dataset

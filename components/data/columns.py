@@ -18,28 +18,30 @@ COLUMNS = (*VECTORS, "rewards", *FLAGS)
 Columns = dict[str, np.ndarray]
 
 
-def read_columns(table: Mapping[str, Any], origin: str) -> Columns:
+def read_columns(table: Mapping[str, Any]) -> Columns:
     """Checked copies of the columns of a dictionary or an open HDF5 file.
 
-    Vectors become float32 [N, size], rewards float32 [N] and flags bool [N]. Messages begin
-    with `origin`.
+    Vectors become float32 [N, size], rewards float32 [N] and flags bool [N].
     """
-    try:
-        stored = {name: _as_array(name, table[name]) for name in COLUMNS if name in table}
-        _check_presence(stored, table)
-        _check_shapes(stored)
-        require_memory(
-            2 * 4 * sum(int(np.prod(column.shape)) for column in stored.values()),
-            free_memory(),
-            what=f"Loading {origin}",
-            fix="Use fewer rows or a larger machine.",
-        )
-        return {name: _read(name, column) for name, column in stored.items()}
-    except DataError as error:
-        raise DataError(f"{origin}: {error}") from None
+    stored = {name: as_array(name, table[name]) for name in COLUMNS if name in table}
+    _check_presence(stored, table)
+    _check_shapes(stored)
+    require_room(2 * 4 * sum(int(np.prod(column.shape)) for column in stored.values()))
+    return {name: _read(name, column) for name, column in stored.items()}
 
 
-def _as_array(name: str, column: Any) -> Any:
+def check_rows(rows: int) -> None:
+    if not 0 < rows <= MAX_ROWS:
+        raise DataError(f"it has {rows:,} rows, and Offbeat takes 1 to {MAX_ROWS:,}.")
+
+
+def require_room(needed: int) -> None:
+    require_memory(
+        needed, free_memory(), what="Loading the data", fix="Use fewer rows or a larger machine."
+    )
+
+
+def as_array(name: str, column: Any) -> Any:
     """Arrays and HDF5 datasets stay where they are, to be read block by block."""
     if not isinstance(getattr(column, "dtype", None), np.dtype):
         try:
@@ -76,9 +78,7 @@ def _check_shapes(stored: Mapping[str, Any]) -> None:
                 f"column '{name}' has shape {shape}, which does not go with the shape "
                 f"{expected} of 'observations'."
             )
-    rows = stored["observations"].shape[0]
-    if not 0 < rows <= MAX_ROWS:
-        raise DataError(f"it has {rows:,} rows, and Offbeat takes 1 to {MAX_ROWS:,}.")
+    check_rows(stored["observations"].shape[0])
 
 
 def _read(name: str, column: Any) -> np.ndarray:

@@ -1,42 +1,18 @@
 """A dataset as a TorchRL replay buffer that knows where it came from."""
 
-import difflib
-import hashlib
-import os
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
+import numpy as np
 from torchrl.data import ImmutableDatasetWriter, TensorDictReplayBuffer, TensorStorage
 from torchrl.data.datasets import D4RLExperienceReplay
 
-from offbeat.components.data.columns import Columns, read_columns
-from offbeat.components.data.download import catalogue, fetch
 from offbeat.components.data.episodes import to_transitions
-from offbeat.components.data.hdf5 import read_hdf5
+from offbeat.components.data.layout import Layout
+from offbeat.components.data.log import Log
+from offbeat.components.data.sources import Source, read_source
 from offbeat.components.errors import DataError
-from offbeat.components.files import sha256
-
-
-@dataclass(frozen=True)
-class Source:
-    """Where a dataset came from. `kind` is `"d4rl"` only if its checksum is a published one."""
-
-    name: str
-    kind: Literal["d4rl", "replica", "file", "arrays"]
-    sha256: str
-    path: Path | None = None
-    task: str | None = None  # known for D4RL's files and for replicas
-
-    def __str__(self) -> str:
-        notes = {
-            "d4rl": "the published D4RL file",
-            "replica": f"a replica of {self.task}, not the published data",
-            "file": "a local file that matches no published checksum",
-            "arrays": "arrays in memory",
-        }
-        return f"{self.name} ({notes[self.kind]})"
 
 
 class OfflineDataset(D4RLExperienceReplay):
@@ -44,6 +20,12 @@ class OfflineDataset(D4RLExperienceReplay):
 
     The parent's own converter zeroes the next observation at time-outs and drops the last row,
     so it is never run. The transitions are in memory, and no converted copy is kept on disk.
+
+    Attributes:
+        observation_names, action_names: a table's columns, in the order of the vectors.
+        dropped: how many rows were left out, for each reason.
+        notes: what the reader found worth telling, such as missing steps.
+        source_rows: for each transition, the number of its row in the source.
 
     Example:
         >>> dataset = load_dataset({
@@ -55,17 +37,24 @@ class OfflineDataset(D4RLExperienceReplay):
     """
 
     def __init__(
-        self, columns: Columns, source: Source, batch_size: int = 256, **buffer_options: Any
+        self, log: Log, source: Source, batch_size: int = 256, **buffer_options: Any
     ) -> None:
         self.source, self.dataset_id = source, source.name
         self.root = source.path.parent if source.path else None
-        self.rows_read = len(columns["rewards"])
-        transitions = to_transitions(columns)
-        self.rows_dropped = self.rows_read - len(transitions)
+        self.observation_names, self.action_names = log.observation_names, log.action_names
+        count = len(log.columns["rewards"])
+        log.columns.setdefault("rows", np.arange(count, dtype=np.int32))
+        transitions = to_transitions(log.columns)
+        dropped = log.dropped | {"no successor": count - len(transitions)}
+        self.dropped = {reason: rows for reason, rows in dropped.items() if rows}
+        self.rows_dropped = sum(self.dropped.values())
+        self.rows_read = len(transitions) + self.rows_dropped
+        self.source_rows, self.notes = log.columns["rows"], log.notes
         if len(transitions) == 0:
             raise DataError(
-                f"{source.path or source.name}: every row is a time-out with no stored successor, "
-                "so there is no transition to learn from. Check the column 'timeouts'."
+                f"{source.path or source.name}: every row is an episode's last and has no stored "
+                "successor, so there is no transition to learn from. Check the columns that give "
+                "the episodes and their ends."
             )
         TensorDictReplayBuffer.__init__(
             self,
@@ -87,51 +76,25 @@ class OfflineDataset(D4RLExperienceReplay):
 
 
 def load_dataset(
-    source: str | os.PathLike[str] | Mapping[str, Any], batch_size: int = 256, **buffer_options: Any
+    source: Any,
+    batch_size: int = 256,
+    *,
+    columns: Layout | Mapping[str, Any] | None = None,
+    **buffer_options: Any,
 ) -> OfflineDataset:
-    """Load a D4RL name, the path of an HDF5 file in D4RL's layout, or a dictionary of its columns.
+    """Load a published dataset, a file, or arrays in memory.
 
-    `buffer_options`, such as `sampler` or `transform`, go to TorchRL's replay buffer.
+    Args:
+        source: a D4RL or NeoRL name; `minari:` and a Minari id; the path of a CSV, Parquet, NPZ or
+            HDF5 file, or of a Minari folder; a dictionary of arrays, or a data frame.
+        columns: a table's names for the roles of `Layout`, where they are not the usual ones.
+        buffer_options: go to TorchRL's replay buffer, such as `sampler` or `transform`.
 
     Example:
-        >>> buffer = load_dataset("hopper-medium-v2")  # doctest: +SKIP
-        >>> buffer.sample()["next", "observation"].shape  # doctest: +SKIP
-        torch.Size([256, 11])
+        >>> table = dict(run=[7, 8, 7, 8], obs_0=[0, 5, 1, 6], valve=[1] * 4, reward=[0] * 4)
+        >>> buffer = load_dataset(table, columns={"episode": "run", "actions": "valve"})
+        >>> buffer[:]["next", "observation"].tolist(), buffer.action_names
+        ([[1.0], [6.0]], ['valve'])
     """
-    if isinstance(source, Mapping):
-        columns = read_columns(source, "the dictionary")
-        origin = Source("dictionary", "arrays", _hash_columns(columns))
-    elif isinstance(source, str) and source in catalogue():
-        path = fetch(source)
-        columns, _ = read_hdf5(path)
-        origin = Source(source, "d4rl", catalogue()[source].sha256, path, task=source)
-    else:
-        path = _existing(source)
-        columns, replica_of = read_hdf5(path)
-        origin = _identify(path, replica_of)
-    return OfflineDataset(columns, origin, batch_size, **buffer_options)
-
-
-def _existing(source: str | os.PathLike[str]) -> Path:
-    path = Path(source).expanduser()
-    if isinstance(source, str) and not path.exists():
-        close = difflib.get_close_matches(source.lower(), catalogue(), n=1)
-        hint = f" Did you mean {close[0]}?" if close else ""
-        raise DataError(f"{source} is neither a file nor a dataset that Offbeat knows.{hint}")
-    return path
-
-
-def _identify(path: Path, replica_of: str | None) -> Source:
-    digest = sha256(path)
-    for name, download in catalogue().items():
-        if download.sha256 == digest:
-            return Source(name, "d4rl", digest, path, task=name)
-    return Source(path.name, "replica" if replica_of else "file", digest, path, task=replica_of)
-
-
-def _hash_columns(columns: Columns) -> str:
-    digest = hashlib.sha256()
-    for name, column in columns.items():
-        digest.update(f"{name}{column.shape}".encode())
-        digest.update(column.data)
-    return digest.hexdigest()
+    layout = columns if isinstance(columns, Layout) else Layout.of(columns or {})
+    return OfflineDataset(*read_source(source, layout), batch_size, **buffer_options)

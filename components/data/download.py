@@ -1,6 +1,7 @@
-"""Fetching D4RL's files into the folder that the `d4rl` package uses."""
+"""Fetching D4RL's and NeoRL's files into the folder that the `d4rl` package uses."""
 
 import csv
+import hashlib
 import logging
 import os
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ import pooch
 from filelock import FileLock, Timeout
 
 from offbeat.components.errors import DataError
-from offbeat.components.files import atomic, sha256
+from offbeat.components.files import atomic
 
 MIRROR = "https://huggingface.co/datasets/imone/D4RL/resolve/main/"
 TIMEOUT = (3, 10)  # seconds to connect, and seconds of silence
@@ -22,23 +23,35 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Download:
-    """A published file. Neither of its hosts is trusted, so only the checksum vouches for it."""
+    """A published file. No host is trusted, so only the checksum vouches for it."""
 
     url: str
-    size: int
-    sha256: str
+    size: int | None
+    checksum: str  # "sha256:…", or NeoRL's "md5:…"
 
     @property
     def file_name(self) -> str:
         return self.url.rpartition("/")[2]
 
+    @property
+    def publisher(self) -> str:
+        return "NeoRL" if self.url.endswith(".npz") else "D4RL"
+
+    def matches(self, path: Path) -> bool:
+        return checksum(path, self.checksum.partition(":")[0]) == self.checksum
+
+
+def checksum(path: Path, algorithm: str) -> str:
+    with path.open("rb") as file:
+        return f"{algorithm}:{hashlib.file_digest(file, algorithm).hexdigest()}"
+
 
 @cache
 def catalogue() -> dict[str, Download]:
-    """Every dataset that can be downloaded, by its D4RL name."""
+    """Every dataset that can be downloaded, by its published name."""
     table = files("offbeat.components.data").joinpath("downloads.csv").read_text()
     return {
-        row["dataset"]: Download(row["url"], int(row["bytes"]), row["sha256"])
+        row["dataset"]: Download(row["url"], int(row["bytes"] or 0) or None, row["checksum"])
         for row in csv.DictReader(table.splitlines())
     }
 
@@ -65,23 +78,25 @@ def fetch(name: str) -> Path:
                 return path
         finally:
             lock.release()
-    if sha256(path) != download.sha256:
+    if not download.matches(path):
+        size = f" where the real one has {download.size:,}" if download.size else ""
         raise DataError(
-            f"{path} is not D4RL's {name}: its checksum differs, and it has "
-            f"{path.stat().st_size:,} bytes where D4RL's has {download.size:,}. Move or delete it "
-            "to download the real file. To use it as it is, give its path (data.path=FILE)."
+            f"{path} is not {download.publisher}'s {name}: its checksum differs, and it has "
+            f"{path.stat().st_size:,} bytes{size}. Move or delete it to download the real file. "
+            "To use it as it is, give its path (data.path=FILE)."
         )
     return path
 
 
 def _download(name: str, download: Download, path: Path) -> None:
     failures = []
-    for url in (download.url, MIRROR + download.file_name):
+    mirrors = [MIRROR + download.file_name] if download.publisher == "D4RL" else []
+    for url in (download.url, *mirrors):
         logger.info("Downloading %s", url)
         try:
             with atomic(path) as partial:
                 pooch.HTTPDownloader(progressbar=True, timeout=TIMEOUT)(url, str(partial), None)
-                if sha256(partial) != download.sha256:
+                if not download.matches(partial):
                     raise DataError("it sent a file with the wrong checksum")
             return
         except DataError as error:
@@ -92,8 +107,9 @@ def _download(name: str, download: Download, path: Path) -> None:
             response = getattr(error, "response", None)
             reason = type(error).__name__ if response is None else f"HTTP {response.status_code}"
             failures.append(f"  {url}: {reason}")
+    size = f"{download.size / 1e6:.0f} MB, " if download.size else ""
     raise DataError(
         "\n".join([f"Could not download {name}:", *failures])
-        + f"\nGet {download.file_name} ({download.size / 1e6:.0f} MB, SHA-256 {download.sha256}) "
+        + f"\nGet {download.file_name} ({size}{download.checksum}) "
         f"by other means and put it at {path}, or give a local file's path (data.path=FILE)."
     )

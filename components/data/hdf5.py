@@ -1,4 +1,4 @@
-"""Reading and writing D4RL's HDF5 layout."""
+"""Opening HDF5 files, and writing replicas in D4RL's layout."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -7,7 +7,7 @@ from typing import Any
 
 import h5py
 
-from offbeat.components.data.columns import Columns, read_columns
+from offbeat.components.data.columns import Columns
 from offbeat.components.errors import DataError
 from offbeat.components.files import atomic, check_version
 
@@ -25,16 +25,22 @@ def open_hdf5(path: Path) -> Iterator[h5py.File]:
         if getattr(error, "errno", None):  # the system's refusal, not the file's content
             raise
         problem = "is cut off or damaged" if h5py.is_hdf5(path) else "is not an HDF5 file"
-        raise DataError(f"{path} {problem}. Copy or download it again. ({error})") from None
+        other = "" if h5py.is_hdf5(path) else " A table's name must end in .csv, .parquet or .npz."
+        raise DataError(f"{path} {problem} ({error}). Copy or download it again.{other}") from None
 
 
-def read_hdf5(path: Path) -> tuple[Columns, str | None]:
-    """A file's checked columns, and the task that it is a replica of, if it is one."""
-    with open_hdf5(path) as file:
-        if "offbeat_format" in file.attrs:
-            check_version(path, file.attrs["offbeat_format"], FORMAT_VERSION)
-        replica_of = file.attrs.get("replica_of")
-        return read_columns(file, str(path)), None if replica_of is None else str(replica_of)
+def arrays_in(file: h5py.File) -> dict[str, h5py.Dataset]:
+    """Every array, still unread, under its path in the file."""
+    names: list[str] = []
+    file.visit_links(names.append)
+    return {name: file[name] for name in names if isinstance(file.get(name), h5py.Dataset)}
+
+
+def replica_of(path: Path, file: h5py.File) -> str | None:
+    """The task that a file is a replica of, if it is one."""
+    if "offbeat_format" in file.attrs:
+        check_version(path, file.attrs["offbeat_format"], FORMAT_VERSION)
+    return str(file.attrs["replica_of"]) if "replica_of" in file.attrs else None
 
 
 def write_replica(path: Path, columns: Columns, task: str, notes: Mapping[str, Any]) -> None:

@@ -14,11 +14,12 @@ from torchrl.data import Binary, Bounded, Composite, Unbounded
 from torchrl.envs import ModelBasedEnvBase, step_mdp
 from torchrl.modules import RandomPolicy
 
-from offbeat.components.data.episodes import history_ends
-from offbeat.components.envs.termination import Rule, require_rule
+from offbeat.components.data.episodes import history_ends, is_first_attempt, steps_since
+from offbeat.components.envs.termination import Rule, judge, require_rule
 from offbeat.components.modules.world import WorldEnsemble
 
 AnyPolicy = Callable[[TensorDictBase], TensorDictBase]
+AnyReward = Callable[[TensorDictBase], Tensor]
 
 
 class Ending(IntEnum):
@@ -47,6 +48,9 @@ class ImaginedEnv(ModelBasedEnvBase):
         horizon: truncates after this many imagined steps.
         penalty: `reward` is lowered by penalty × U. `previous_reward` stays plain.
         from_first_step: start only where a logged episode does.
+        cut_long: a logged episode that outlasts `step_limit` gives starts only up to there, as on
+            the paper's benchmarks. By default, a new history begins every `step_limit` steps.
+        terminal_reward: gives the reward of a terminating step, in place of the world model.
 
     Example:
         >>> from offbeat.components import load_dataset, record
@@ -69,6 +73,8 @@ class ImaginedEnv(ModelBasedEnvBase):
         horizon: int | None = None,
         penalty: float = 0.0,
         from_first_step: bool = False,
+        cut_long: bool = False,
+        terminal_reward: AnyReward | None = None,
     ) -> None:
         super().__init__(world, device=world.input_mean.device)
         transitions = transitions[:]  # also of a dataset
@@ -76,13 +82,18 @@ class ImaginedEnv(ModelBasedEnvBase):
         self._readers: tuple[Any, ...] = ()
         self.step_limit, self.terminates, self.threshold = step_limit, terminates, threshold
         self.horizon, self.penalty = horizon, penalty
+        self.terminal_reward = terminal_reward
+        for learned in self.children():
+            learned.to(self.device)
         # A TensorDict attribute would be taken for a part of the module.
         self.__dict__["logged"] = transitions.to(self.device)
 
-        row = torch.arange(len(transitions), device=self.device)
-        is_first = history_ends(self.logged).roll(1)
-        self.prefix_lengths = row - torch.where(is_first, row, 0).cummax(0).values
-        self._starts = row[is_first] if from_first_step else row
+        age = steps_since(history_ends(self.logged).roll(1))
+        self.prefix_lengths = age % step_limit
+        may_start = is_first_attempt(self.logged)
+        if from_first_step or cut_long:
+            may_start &= age < (1 if from_first_step else step_limit)
+        self._starts = may_start.nonzero()[:, 0]
 
         self.action_spec = Bounded(
             torch.tensor(action_low), torch.tensor(action_high), dtype=torch.float32
@@ -133,9 +144,13 @@ class ImaginedEnv(ModelBasedEnvBase):
             ending[step_count - self.prefix_lengths[start] >= self.horizon] = Ending.HORIZON
         ending[step_count >= self.step_limit] = Ending.STEP_LIMIT
         if self.terminates is not None:
-            ending[self.terminates(observation)[..., None]] = Ending.TERMINATED
+            ending[judge(self.terminates, drawn.set(("next", "observation"), observation))] = (
+                Ending.TERMINATED
+            )
         ending[~finite] = Ending.NON_FINITE
         done, terminated = ending != Ending.NONE, ending == Ending.TERMINATED
+        if self.terminal_reward is not None and terminated.any():
+            reward = torch.where(terminated, self.terminal_reward(drawn), reward)
         return TensorDict(
             observation=observation,
             reward=reward - self.penalty * uncertainty,

@@ -1,11 +1,10 @@
 """Recording a simulator into D4RL's columns."""
 
-import gymnasium
 import numpy as np
 
 from offbeat.components.data.columns import MAX_ROWS, Columns
 from offbeat.components.envs.snapshots import PolicySnapshot
-from offbeat.components.envs.spaces import spaces_of
+from offbeat.components.envs.spaces import make_simulator, spaces_of
 from offbeat.components.envs.tasks import find_task
 from offbeat.components.errors import SettingError
 from offbeat.components.memory import free_memory, require_memory
@@ -47,7 +46,7 @@ def record(
     low, high = spaces.action_low, spaces.action_high
     rng = np.random.default_rng(seed)
     bar = progress_bar("Recording", "step", steps, show=progress)
-    with bar, gymnasium.make(task.simulator) as env:
+    with bar, make_simulator(task) as env:
         observation, _ = env.reset(seed=int(rng.integers(2**32)))
         for row in range(steps):
             bar.update()

@@ -1,15 +1,14 @@
 """The policies that recorded D4RL, as stored in its files and in the DOPE benchmark's."""
 
 import os
-import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from numpy.lib.npyio import NpzFile
 
 from offbeat.components.data.hdf5 import open_hdf5
+from offbeat.components.data.npz import read_npz
 from offbeat.components.errors import DataError
 
 LAYERS = ("fc0", "fc1", "last_fc", "last_fc_log_std")
@@ -26,8 +25,10 @@ class PolicySnapshot:
         (3,)
     """
 
-    def __init__(self, arrays: Mapping[str, Any], origin: str) -> None:
-        self.origin = origin
+    def __init__(
+        self, arrays: Mapping[str, Any], origin: str, log_std: np.ndarray | None = None
+    ) -> None:
+        self.origin, self.log_std = origin, log_std
         if missing := [key for key in KEYS if key not in arrays]:
             raise DataError(f"{origin} holds no policy: '{missing[0]}' is missing.")
         self.choices = {key: np.asarray(arrays[key][()]).item() for key in CHOICES}
@@ -56,24 +57,29 @@ class PolicySnapshot:
             with open_hdf5(path) as file:
                 if "metadata/policy" not in file:
                     raise DataError(f"{path} holds no policy: 'metadata/policy' is missing.")
-                return cls(file["metadata/policy"], str(path))
-        try:
-            with path.open("rb") as raw, NpzFile(raw, allow_pickle=False) as archive:
-                arrays = dict(archive)
-        except (ValueError, zipfile.BadZipFile) as error:
-            raise DataError(f"{path} is not an .npz file of plain arrays ({error}).") from None
-        return cls(arrays, str(path))
+                logged = file.get("infos/action_log_std")  # Adroit's, the same in every row
+                return cls(file["metadata/policy"], str(path), logged and logged[0])
+        return cls(read_npz(path), str(path))
 
-    def __call__(self, observation: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def __call__(self, observation: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
+        """A sampled action, or with no `rng` the mean one."""
         hidden = observation.astype(np.float32)
         for layer in ("fc0", "fc1"):
             hidden = self._linear(layer, hidden)
             is_relu = self.choices["nonlinearity"] == "relu"
             hidden = np.maximum(hidden, 0) if is_relu else np.tanh(hidden)
-        mean = self._linear("last_fc", hidden)
-        std = np.exp(self._linear("last_fc_log_std", hidden).clip(-20, 2))
-        action = mean + std * rng.standard_normal(mean.shape)
+        action = self._linear("last_fc", hidden)
+        if rng is not None:
+            action = action + self._std(hidden) * rng.standard_normal(action.shape)
         return np.tanh(action) if self.choices["output_distribution"] == "tanh_gaussian" else action
+
+    def _std(self, hidden: np.ndarray) -> np.ndarray:
+        if self.log_std is not None:
+            return np.exp(self.log_std)
+        # Adroit's and AntMaze's policies have a copy of the mean's head here, which says nothing.
+        if all(map(np.array_equal, self.layers["last_fc"], self.layers["last_fc_log_std"])):
+            return np.zeros(1)
+        return np.exp(self._linear("last_fc_log_std", hidden).clip(-20, 2))
 
     def _linear(self, layer: str, inputs: np.ndarray) -> np.ndarray:
         weight, bias = self.layers[layer]

@@ -1,10 +1,13 @@
-"""The sizes and limits of a task's simulator."""
+"""The sizes and limits of a task: its simulator's, or what its data shows."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Discrete
+from gymnasium.wrappers import FlattenObservation, TransformAction
+from tensordict import TensorDictBase
 
 from offbeat.components.envs.tasks import Task
 from offbeat.components.errors import SettingError
@@ -22,22 +25,55 @@ class Spaces:
         return len(self.action_low)
 
 
-def spaces_of(task: Task) -> Spaces:
+def make_simulator(task: Task, **options: Any) -> gymnasium.Env[Any, Any]:
+    """A Minari dataset's is flattened, as its data is."""
     try:
-        env = gymnasium.make(task.simulator)
-    except (gymnasium.error.Error, ImportError) as error:
+        env = gymnasium.make(task.spec or task.simulator, **options)
+    except (gymnasium.error.Error, ImportError, TypeError) as error:
         raise SettingError(f"Gymnasium cannot make {task.simulator}: {error}") from None
-    with env:
-        observations, actions = env.observation_space, env.action_space
+    return with_vectors(env) if task.spec else env
+
+
+def with_vectors(env: gymnasium.Env[Any, Any]) -> gymnasium.Env[Any, Any]:
+    """Observations and actions become vectors. A discrete action is the nearest whole number."""
+    observations, actions = env.observation_space, env.action_space
+    if not _is_vector(observations) and observations.is_np_flattenable:
+        env = FlattenObservation(env)
+    if isinstance(actions, Discrete):
+        first, last = float(actions.start), float(actions.start + actions.n - 1)
+        env = TransformAction(
+            env,
+            lambda action: round(float(np.clip(action[0], first, last))),
+            Box(first, last, (1,)),
+        )
+    elif isinstance(actions, Box) and not _is_vector(actions):
+        flat = gymnasium.spaces.flatten_space(actions)
+        env = TransformAction(env, lambda action: np.reshape(action, actions.shape), flat)
+    return env
+
+
+def spaces_of(task: Task, *, for_scoring: bool = False) -> Spaces:
+    """Training needs bounded vectors. Scoring takes whatever `with_vectors` can make one."""
+    with make_simulator(task) as made:
+        env = with_vectors(made) if for_scoring else made
+        observations: Any = env.observation_space
+        actions: Any = env.action_space
     if not (
-        isinstance(observations, Box)
-        and isinstance(actions, Box)
-        and len(observations.shape) == len(actions.shape) == 1
-        and actions.is_bounded()
+        _is_vector(observations) and _is_vector(actions) and (for_scoring or actions.is_bounded())
     ):
         raise SettingError(
             f"{task.simulator} has observations {observations} and actions {actions}. "
             "Offbeat needs both to be vectors of numbers, with bounded actions."
         )
-    limit = gymnasium.spec(task.simulator).max_episode_steps
+    limit = (task.spec or gymnasium.spec(task.simulator)).max_episode_steps
     return Spaces(observations.shape[0], actions.low, actions.high, limit)
+
+
+def logged_spaces(transitions: TensorDictBase) -> Spaces:
+    """With no simulator, actions keep to the range that was logged."""
+    low, high = transitions["action"].aminmax(dim=0)
+    return Spaces(transitions["observation"].shape[1], low.numpy(), high.numpy(), None)
+
+
+def _is_vector(space: gymnasium.Space[Any]) -> bool:
+    return isinstance(space, Box) and len(space.shape) == 1

@@ -1,16 +1,27 @@
 """Each benchmark task's simulator and reference returns. `import offbeat` loads this file."""
 
 import difflib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import gymnasium
+from gymnasium.envs.registration import EnvSpec
 
+from offbeat.components.data import MINARI
 from offbeat.components.errors import SettingError
+
+BANDIT, BANDIT_PULLS = "offbeat/Bandit-v0", 100
+NAMING = (
+    "Write a dataset as hopper-medium-v2, a Minari dataset as minari:mujoco/hopper/medium-v0, "
+    "and, in a command, a simulator of your own as module:Plant-v0."
+)
+
+Reference = tuple[float, float]  # the returns that score 0 and 100
 
 
 @dataclass(frozen=True)
 class Task:
-    """A Gymnasium id, with D4RL's reference returns if there are any.
+    """A Gymnasium id, with its benchmark's reference returns if there are any.
 
     Example:
         >>> Task("offbeat/Hopper-v2", reference=(0.0, 3000.0)).score(1500.0)
@@ -18,8 +29,8 @@ class Task:
     """
 
     simulator: str
-    reference: tuple[float, float] | None = None  # the returns that score 0 and 100
-    height: tuple[float, float] | None = None  # holds o[0] in nearly all of this robot's data
+    reference: Reference | None = None
+    spec: EnvSpec | None = field(default=None, repr=False)  # a Minari dataset's own options
 
     def score(self, episode_return: float) -> float | None:
         if self.reference is None:
@@ -28,39 +39,92 @@ class Task:
         return 100 * (episode_return - low) / (high - low)
 
 
-ROBOTS = {
-    "halfcheetah": Task("offbeat/HalfCheetah-v2", (-280.178953, 12135.0), height=(-0.7, 0.7)),
-    "hopper": Task("offbeat/Hopper-v2", (-20.272305, 3234.3)),
-    "walker2d": Task("offbeat/Walker2d-v2", (1.629008, 4592.3), height=(0.7, 2.1)),
+@dataclass(frozen=True)
+class Benchmark:
+    """How one of Offbeat's simulators is registered, and the datasets that it scores."""
+
+    entry_point: str
+    step_limit: int
+    reference: Reference
+    datasets: tuple[str, ...]
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+def _gym(robot: str, reference: Reference) -> dict[str, Benchmark]:
+    kinds = ("random", "medium", "medium-replay", "medium-expert", "expert", "full-replay")
+    names = tuple(f"{robot.lower()}-{kind}-v2" for kind in kinds)
+    return {f"offbeat/{robot}-v2": Benchmark(f"locomotion:{robot}", 1000, reference, names)}
+
+
+def _neorl(robot: str, reference: Reference) -> dict[str, Benchmark]:
+    names = tuple(f"{robot}-v3-{kind}" for kind in ("low", "medium", "high"))
+    with_x = {"exclude_current_positions_from_observation": False}
+    benchmark = Benchmark(f"locomotion:{robot}", 1000, reference, names, with_x)
+    return {f"offbeat/NeoRL{robot}-v3": benchmark}
+
+
+def _adroit(job: str, limit: int, reference: Reference) -> dict[str, Benchmark]:
+    names = tuple(f"{job.lower()}-{kind}-v1" for kind in ("human", "cloned", "expert"))
+    return {f"offbeat/{job}-v1": Benchmark(f"adroit:{job}", limit, reference, names)}
+
+
+def _antmaze(maze: str, limit: int, *kinds: str) -> dict[str, Benchmark]:
+    names = tuple(f"antmaze-{maze}{kind}-v2" for kind in kinds)
+    benchmark = Benchmark("antmaze:AntMaze", limit, (0.0, 1.0), names, {"maze": maze})
+    return {f"offbeat/AntMaze{maze.title()}-v2": benchmark}
+
+
+BENCHMARKS = {
+    **_gym("HalfCheetah", (-280.178953, 12135.0)),
+    **_gym("Hopper", (-20.272305, 3234.3)),
+    **_gym("Walker2d", (1.629008, 4592.3)),
+    **_neorl("HalfCheetah", (-298.0, 12284.0)),
+    **_neorl("Hopper", (5.0, 3294.0)),
+    **_neorl("Walker2d", (1.0, 5143.0)),
+    **_adroit("Pen", 100, (96.262799, 3076.833102)),
+    **_adroit("Door", 200, (-56.512833, 2880.569309)),
+    **_adroit("Hammer", 200, (-274.856578, 12794.134825)),
+    **_adroit("Relocate", 200, (-6.425911, 4233.877798)),
+    **_antmaze("umaze", 700, "", "-diverse"),
+    **_antmaze("medium", 1000, "-play", "-diverse"),
+    **_antmaze("large", 1000, "-play", "-diverse"),
 }
-QUALITIES = ("random", "medium", "medium-replay", "medium-expert", "expert", "full-replay")
-TASKS = {f"{robot}-{quality}-v2": task for robot, task in ROBOTS.items() for quality in QUALITIES}
-BANDIT, BANDIT_PULLS = "offbeat/Bandit-v0", 100
+TASKS = {
+    name: Task(simulator, benchmark.reference)
+    for simulator, benchmark in BENCHMARKS.items()
+    for name in (simulator, *benchmark.datasets)
+}
 
 
 def find_task(name: str) -> Task:
-    """The task of a dataset name or of a registered Gymnasium id.
+    """The task of a dataset name, a registered Gymnasium id, or `minari:` and a Minari id.
 
     Example:
         >>> find_task("hopper-medium-v2").simulator, find_task("Pendulum-v1").reference
         ('offbeat/Hopper-v2', None)
     """
-    known = TASKS | {task.simulator: task for task in ROBOTS.values()}
-    if name in known:
-        return known[name]
+    if name in TASKS:
+        return TASKS[name]
+    if name.startswith(MINARI):
+        from offbeat.components.envs.minari_tasks import minari_task  # it needs an extra
+
+        return minari_task(name.removeprefix(MINARI))
     # Gymnasium would import the module in "module:Env-v0", and names also come from stored files.
     if name in gymnasium.registry:
         return Task(name)
-    close = difflib.get_close_matches(name, [*known, *gymnasium.registry], n=1)
-    hint = f"Did you mean {close[0]}?" if close else "An example is hopper-medium-v2."
+    close = difflib.get_close_matches(name, [*TASKS, *gymnasium.registry], n=1, cutoff=0.8)
+    hint = f"Did you mean {close[0]}?" if close else NAMING
     raise SettingError(f"{name} is neither a known dataset nor a Gymnasium id. {hint}")
 
 
 def register_simulators() -> None:
-    for task in ROBOTS.values():
-        robot = task.simulator.removeprefix("offbeat/").removesuffix("-v2")
-        entry_point = f"offbeat.components.envs.locomotion:{robot}"
-        gymnasium.register(task.simulator, entry_point, max_episode_steps=1000)
+    for simulator, benchmark in BENCHMARKS.items():
+        gymnasium.register(
+            simulator,
+            f"offbeat.components.envs.{benchmark.entry_point}",
+            max_episode_steps=benchmark.step_limit,
+            kwargs=benchmark.options,
+        )
     gymnasium.register(
         BANDIT, "offbeat.components.envs.bandit:Bandit", max_episode_steps=BANDIT_PULLS
     )

@@ -1,14 +1,22 @@
-"""When an imagined episode has terminated, judged by its next observation."""
+"""When an imagined episode has terminated, and how well a rule agrees with the logged flags."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
 
+import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 
+from offbeat.components.data.columns import BLOCK_ROWS
+from offbeat.components.envs.mazes import MAZES
 from offbeat.components.envs.tasks import find_task
 from offbeat.components.errors import SettingError
+from offbeat.components.modules.terminals import LearnedTermination
 
-Rule = Callable[[Tensor], Tensor]  # raw observations [..., S] to flags [...]
+# From raw next observations [N, S] to flags [N]; or one that was learned.
+Rule = Callable[[Tensor], Tensor] | LearnedTermination
 
 
 def hopper_fell(observation: Tensor) -> Tensor:
@@ -21,23 +29,93 @@ def walker_fell(observation: Tensor) -> Tensor:
     return (height <= 0.8) | (height >= 2.0) | (angle.abs() >= 1)
 
 
-RULES: dict[str, Rule] = {"offbeat/Hopper-v2": hopper_fell, "offbeat/Walker2d-v2": walker_fell}
+def pen_dropped(observation: Tensor) -> Tensor:
+    return observation[..., 26] < 0.075
+
+
+def ant_arrived(maze: str, observation: Tensor) -> Tensor:
+    """Near the mean of the goals, since an episode's own is hidden."""
+    goal = observation.new_tensor(MAZES[maze].goal) + 0.75
+    return (observation[..., :2] - goal).norm(dim=-1) < 0.25
+
+
+RULES: dict[str, Rule] = {
+    "hopper": hopper_fell,
+    "walker2d": walker_fell,
+    "neorl_hopper": lambda observation: hopper_fell(observation[..., 1:]),
+    "neorl_walker2d": lambda observation: walker_fell(observation[..., 1:]),
+    "pen": pen_dropped,
+    **{f"antmaze_{maze}": partial(ant_arrived, maze) for maze in MAZES},
+    "never": lambda observation: torch.zeros_like(observation[..., 0], dtype=torch.bool),
+}
+RULE_OF_SIMULATOR = {
+    "offbeat/Hopper-v2": "hopper",
+    "offbeat/Walker2d-v2": "walker2d",
+    "offbeat/NeoRLHopper-v3": "neorl_hopper",
+    "offbeat/NeoRLWalker2d-v3": "neorl_walker2d",
+    "offbeat/Pen-v1": "pen",
+    **{f"offbeat/AntMaze{maze.title()}-v2": f"antmaze_{maze}" for maze in MAZES},
+}
 
 
 def termination_rule(name: str) -> Rule | None:
-    """The rule of Offbeat's Hopper or Walker2d, by a dataset name or an id; otherwise None.
+    """A built-in rule, by its own name or its task's. None if the task has no rule here.
 
     Example:
-        >>> import torch
         >>> termination_rule("hopper-medium-v2")(torch.zeros(11))
         tensor(True)
     """
-    return RULES.get(find_task(name).simulator)
+    return RULES.get(
+        name if name in RULES else RULE_OF_SIMULATOR.get(find_task(name).simulator, "")
+    )
+
+
+def judge(rule: Rule, steps: TensorDictBase) -> Tensor:
+    """The flags [..., 1] of steps with an observation, an action and a next observation."""
+    following = steps["next", "observation"]
+    rows = following.reshape(-1, following.shape[-1])
+    flags = torch.as_tensor(rule(steps if isinstance(rule, LearnedTermination) else rows))
+    if flags.numel() != len(rows) or flags.is_floating_point():
+        raise SettingError(
+            f"A termination rule must give one flag for each row of observations. For "
+            f"{tuple(rows.shape)}, this one gave {flags.dtype} of shape {tuple(flags.shape)}."
+        )
+    return flags.to(rows.device, torch.bool).reshape(*following.shape[:-1], 1)
 
 
 def require_rule(rule: Rule | None, transitions: TensorDictBase) -> None:
     if rule is None and (count := int(transitions["next", "terminated"].sum())):
         raise SettingError(
-            f"The data has {count} terminal rows, and there is no termination rule for imagined "
-            "episodes of its task. Use SWDG, or give your own as ImaginedEnv(terminates=...)."
+            f"The data has {count:,} terminal rows, so imagined episodes need a termination rule. "
+            "Set rollouts.termination to learned, to your own FILE.py:FUNCTION, or to one of "
+            f"{', '.join(RULES)}. In Python, give ImaginedEnv(terminates=...)."
+        )
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """A rule against the logged flags. The tensors hold indices of transitions.
+
+    Example:
+        >>> from offbeat.components import load_dataset, record
+        >>> logged = load_dataset(record("hopper-random-v2", steps=300))[:]
+        >>> len(Agreement.measure(termination_rule("hopper"), logged).missed)
+        0
+    """
+
+    terminal: int
+    missed: Tensor  # terminal rows on which the rule does not fire
+    spurious: Tensor  # other rows on which it does
+    unchecked: int  # terminal rows that have no successor to judge
+
+    @classmethod
+    def measure(cls, rule: Rule, transitions: TensorDictBase) -> Self:
+        fires = torch.cat([judge(rule, block) for block in transitions.split(BLOCK_ROWS)])[:, 0]
+        flags = transitions["next", "terminated"][:, 0]
+        unknown = ~transitions.get(("next", "observed"), flags[:, None])[:, 0] & flags
+        copies = transitions["observation"][unknown] == transitions["next", "observation"][unknown]
+        unknown[unknown.clone()] = copies.all(-1) & (not isinstance(rule, LearnedTermination))
+        missed, spurious = flags & ~fires & ~unknown, fires & ~flags
+        return cls(
+            int(flags.sum()), missed.nonzero()[:, 0], spurious.nonzero()[:, 0], int(unknown.sum())
         )

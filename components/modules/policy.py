@@ -1,9 +1,11 @@
 """A trained policy as one module and one file."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import torch
 from tensordict import TensorDictBase
 from tensordict.nn import TensorDictModuleBase
@@ -14,7 +16,8 @@ from offbeat.components.modules.actor import GaussianNetwork, TanhGaussianActor
 from offbeat.components.modules.scalers import Scalers
 from offbeat.components.modules.weights_file import write_weights
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+LABELS = ("task", "trained_on", "observation_names", "action_names")
 POLICY_FILE = "policy.safetensors"
 
 
@@ -27,14 +30,17 @@ class SavablePolicy(TensorDictModuleBase):
         *,
         task: str | None = None,
         trained_on: str | None = None,
+        observation_names: Sequence[str] | None = None,
+        action_names: Sequence[str] | None = None,
         deterministic: bool = True,
     ) -> None:
         super().__init__()
         self.scalers, self.deterministic = scalers, deterministic
         self.task, self.trained_on = task, trained_on
+        self.observation_names, self.action_names = observation_names, action_names
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        description = self.describe() | {"task": self.task, "trained_on": self.trained_on}
+        description = self.describe() | {label: getattr(self, label) for label in LABELS}
         write_weights(Path(path), self, "policy", FORMAT_VERSION, description)
 
     def describe(self) -> dict[str, Any]:
@@ -49,8 +55,12 @@ class SavablePolicy(TensorDictModuleBase):
         raise NotImplementedError
 
     def _observation(self, raw: Any) -> Tensor:
-        """A tensor or an array, in the network's units."""
+        """A tensor, an array, or named columns, in the network's units."""
         like = self.scalers.observation_mean
+        if self.observation_names and hasattr(raw, "keys"):
+            if missing := [name for name in self.observation_names if name not in raw]:
+                raise DataError(f"The policy needs the column '{missing[0]}'.")
+            raw = np.stack([raw[name] for name in self.observation_names], -1, dtype=float)
         observation = torch.as_tensor(raw, dtype=like.dtype, device=like.device)
         if observation.shape[-1:] != like.shape:
             raise DataError(
@@ -66,6 +76,7 @@ class Policy(SavablePolicy):
     Args:
         task: the dataset name or Gymnasium id on which `offbeat evaluate` scores it.
         trained_on: a description of the data, which stays with the file.
+        observation_names, action_names: the table's columns, in the order of the vectors.
         deterministic: true, the default, gives the mean action whatever TorchRL's exploration type.
 
     Example:
@@ -84,7 +95,7 @@ class Policy(SavablePolicy):
         return tensordict.set("action", self.act(tensordict["observation"]))
 
     def act(self, observation: Any) -> Tensor:
-        """Actions [..., A] for observations [..., S]: a tensor, or a NumPy array."""
+        """Actions [..., A] for observations [..., S]: a tensor, an array or named columns."""
         mean, std = self.network(self._observation(observation))
         unsquashed = mean if self.deterministic else mean + std * torch.randn_like(std)
         return self.scalers.user_action(unsquashed.tanh())

@@ -7,7 +7,13 @@ from typing import Any
 import torch
 
 from offbeat.components.errors import DataError
-from offbeat.components.modules.policy import FORMAT_VERSION, POLICY_FILE, Policy, SavablePolicy
+from offbeat.components.modules.policy import (
+    FORMAT_VERSION,
+    LABELS,
+    POLICY_FILE,
+    Policy,
+    SavablePolicy,
+)
 from offbeat.components.modules.recurrent_policy import NETWORKS, RecurrentPolicy
 from offbeat.components.modules.scalers import Scalers
 from offbeat.components.modules.weights_file import read_weights
@@ -41,10 +47,24 @@ def load_policy(
             "runs/swdg/quickstart/seed0, once it has made a checkpoint."
         )
     with read_weights(file_path, "policy", FORMAT_VERSION) as (description, tensors):
+        if description["format"] == 1:
+            _upgrade(description, tensors)
         limits = (tensors[f"scalers.action_{side}"].tolist() for side in ("low", "high"))
         scalers = Scalers(len(tensors["scalers.observation_mean"]), *limits)
         policy = KINDS[description["kind"]].blank(description, tensors, scalers)
         policy.load_state_dict(tensors, assign=True)
-        policy.task, policy.trained_on = description["task"], description["trained_on"]
+        for label in LABELS:
+            setattr(policy, label, description[label])
     policy.deterministic = deterministic
     return policy.to(device, dtype).requires_grad_(False).eval()
+
+
+def _upgrade(description: dict[str, Any], tensors: dict[str, torch.Tensor]) -> None:
+    """Format 1 has no column names, takes raw rewards and rounds no action."""
+    low = tensors["scalers.action_low"]
+    description |= {"observation_names": None, "action_names": None}
+    tensors["scalers.action_is_whole"] = torch.zeros_like(low, dtype=torch.bool)
+    tensors["scalers.reward_mean"], tensors["scalers.reward_scale"] = (
+        low.new_zeros(1),
+        low.new_ones(1),
+    )

@@ -95,7 +95,7 @@ class RecurrentPolicy(SavablePolicy):
         if "previous_action" in encoder.input_keys:
             history.append(self.scalers.action(past(previous_action, encoder.action_size)))
         if "previous_reward" in encoder.input_keys:
-            history.append(past(previous_reward, 1))
+            history.append(self.scalers.reward(past(previous_reward, 1)))
         history.append(past(state, encoder.state_size))
         *inputs, state = (torch.where(is_init, 0, value) for value in history)
         features, state = encoder.step([rows, *inputs], state)

@@ -46,10 +46,15 @@ class DelayedMinEstimator(ValueEstimatorBase):
         self.gamma, self.target = gamma, target
         self.set_keys(value=critics.out_keys[0])
 
+    @property
+    def members(self) -> Tensor:
+        """U."""
+        members: Tensor = getattr(self.value_network.window, TARGET_SETS[self.target])
+        return members
+
     def next_value(self, next_step: TensorDictBase) -> Tensor:
         """min over j in U of Qⱼ(s′, a′), of shape [..., 1]. Override it for another rule."""
-        members = getattr(self.value_network.window, TARGET_SETS[self.target])
-        least: Tensor = self.value_network.minimum(next_step, members)
+        least: Tensor = self.value_network.minimum(next_step, self.members)
         return least
 
     @torch.no_grad()

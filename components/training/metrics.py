@@ -1,6 +1,6 @@
 """TorchRL's loggers, reopened so that a resumed run repeats no row."""
 
-import importlib.util
+import importlib
 import shutil
 import uuid
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from typing import Any
 
 from torchrl.record.loggers import CSVLogger, Logger, TensorboardLogger, WandbLogger
 
-from offbeat.components.errors import OffbeatError, SettingError
+from offbeat.components.errors import OffbeatError, SettingError, needs_extra
 from offbeat.components.files import write_whole
 
 LOGGERS = ("csv", "tensorboard", "wandb")
@@ -18,11 +18,9 @@ LOGGERS = ("csv", "tensorboard", "wandb")
 def check_logger(kind: str) -> None:
     if kind not in LOGGERS:
         raise SettingError(f"logger must be one of {', '.join(LOGGERS)}, not {kind}.")
-    if kind == "tensorboard" and importlib.util.find_spec("tensorboard") is None:
-        raise SettingError(
-            'logger=tensorboard needs an extra: run `pip install ".[tensorboard]"` in '
-            "Offbeat's checkout, or `pip install tensorboard`."
-        )
+    if kind == "tensorboard":
+        with needs_extra("tensorboard"):
+            importlib.import_module("tensorboard")
 
 
 class MetricLog:

@@ -23,19 +23,76 @@ def load(preset, *overrides):
     return load_preset("neubay", NEUBAYSettings, preset, overrides)
 
 
-def test_the_presets_are_the_table_the_quickstart_and_the_bandit():
-    assert presets("neubay") == sorted([*ROWS, "quickstart", "bandit"])
+NEORL = {
+    "low": [(1e-5, 0.8), (3e-6, 0.8), (3e-7, 0.5)],
+    "medium": [(3e-5, 0.5), (3e-6, 0.5), (3e-7, 0.8)],
+    "high": [(3e-5, 0.5), (3e-6, 0.5), (3e-7, 0.8)],
+}
+OTHERS = {
+    **{
+        f"neorl_{robot.lower()}_{quality}": (f"{robot}-v3-{quality}", *row)
+        for quality, rows in NEORL.items()
+        for robot, row in zip(("HalfCheetah", "Hopper", "Walker2d"), rows, strict=True)
+    },
+    "pen_human": ("pen-human-v1", 3e-5, 0.5),
+    "pen_cloned": ("pen-cloned-v1", 1e-5, 0.8),
+    **{
+        f"{job}_{kind}": (f"{job}-{kind}-v1", 1e-5, 0.5)
+        for job in ("door", "hammer")
+        for kind in ("human", "cloned")
+    },
+    **{
+        f"antmaze_{maze}".replace("-", "_"): (f"antmaze-{maze}-v2", rate, 0.95)
+        for maze, rate in {
+            "umaze": 3e-6,
+            "umaze-diverse": 3e-6,
+            "medium-play": 1e-5,
+            "medium-diverse": 1e-6,
+            "large-play": 1e-5,
+            "large-diverse": 1e-5,
+        }.items()
+    },
+}
+
+
+def test_the_presets_are_the_tables_and_three_of_our_own():
+    assert presets("neubay") == sorted([*ROWS, *OTHERS, "quickstart", "bandit", "custom"])
+
+
+@pytest.mark.parametrize("preset", OTHERS)
+def test_each_other_benchmarks_preset(preset):
+    ours = load(preset)
+    assert (ours.data.name, ours.encoder.lr, ours.real_weight) == OTHERS[preset]
+    assert ours.world.max_epochs == {"pen_human": None, "pen_cloned": 2400}.get(preset, 1200)
+    sizes = (ours.world.hidden[0], ours.world.lr, ours.train.batch_size, len(ours.critics.hidden))
+    run = (
+        ours.train.updates,
+        ours.rollouts.buffer_rows,
+        ours.eval.episodes,
+        ours.data.reward_shift,
+    )
+    learning = (ours.max_grad_norm, *vars(ours.temperature).values())
+    assert (sizes, run, learning) == {
+        "neorl": (
+            (200, 1e-3, 2048, 2),
+            (2e6, 40e6, 20, None),
+            (1000, 0.2, 1e-4 * ("hopper" not in preset), None),
+        ),
+        "antmaze": ((200, 1e-3, 2048, 2), (3e6, 60e6, 100, -1), (1, 1e-5, 1e-4, -80)),
+    }.get(
+        preset.split("_")[0], ((400, 3e-4, 1024, 3), (2e6, 40e6, 20, None), (1e4, 0.1, 1e-4, None))
+    )
 
 
 @pytest.mark.parametrize("preset", ROWS)
 def test_each_preset_against_the_table(preset):
     (robot, quality, row), ours = ROWS[preset], load(preset)
     assert (ours.data.name, (ours.encoder.lr, ours.real_weight)) == (f"{robot}-{quality}-v2", row)
-    assert vars(ours.temperature) == {"initial": 0.2, "lr": 0 if robot == "hopper" else 1e-4}
+    assert tuple(vars(ours.temperature).values()) == (0.2, 0 if robot == "hopper" else 1e-4, None)
     epochs = {"medium-replay": None, "medium-expert": 600}.get(quality, 1200)
     world = (None, False, 128, 100, [200] * 4, True, 1e-3, 5e-5, 256, epochs, 5)
     assert tuple(vars(ours.world).values()) == world
-    assert tuple(vars(ours.rollouts).values()) == (100, 0, "epistemic", 0.05, 40e6, 1, None)
+    assert tuple(vars(ours.rollouts).values()) == (100, 0, "epistemic", 0.05, 40e6, 1, *[None] * 3)
     assert tuple(vars(ours.actor).values()) == ([256, 256], 1e-4, True)
     assert tuple(vars(ours.critics).values()) == ([256, 256], 1e-4, 10, 2)
     assert (ours.memory, ours.encoder.width, ours.encoder.sees_reward) == ("lstm", 256, True)

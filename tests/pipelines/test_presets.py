@@ -26,8 +26,29 @@ def load(preset, *overrides):
     return load_preset("swdg", SWDGSettings, preset, overrides)
 
 
-def test_the_presets_are_the_table_and_the_quickstart():
-    assert presets("swdg") == sorted([*ROWS, "quickstart"])
+ADROIT = [
+    f"{job}_{kind}" for job in ("pen", "door", "hammer", "relocate") for kind in ("human", "cloned")
+]
+
+
+def test_the_presets_are_the_tables_the_quickstart_and_custom():
+    assert presets("swdg") == sorted([*ROWS, *ADROIT, "quickstart", "custom"])
+
+
+@pytest.mark.parametrize("preset", ADROIT)
+def test_each_adroit_preset_against_edacs_settings(preset):
+    ours, (count, rate) = load(preset), (20, 3e-5) if "pen" in preset else (50, 3e-4)
+    assert (ours.data.name, ours.data.rewards) == (preset.replace("_", "-") + "-v1", "standardize")
+    assert (ours.critics.count, window_size(ours), ours.window.stride) == (
+        count,
+        0.6 * count,
+        count / 5,
+    )
+    assert (ours.actor.lr, ours.temperature.lr, ours.critics.lr) == (rate, rate, 3e-4)
+    eta = {"pen_human": 1000, "pen_cloned": 10}.get(preset, 200)
+    assert (ours.train.updates, ours.eta) == (200_000, eta)
+    assert ours.max_q_samples == (10 if preset == "pen_cloned" else None)
+    assert window_size(load(preset, "algorithm=edac")) == count
 
 
 @pytest.mark.parametrize("preset", ROWS)

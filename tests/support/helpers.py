@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from tensordict import TensorDict
 
+from offbeat.components import record
 from offbeat.pipelines import cli
 
 ROOT = Path(__file__).parents[2]
@@ -75,6 +76,20 @@ def make_columns(flags, *, successors=False, sizes=(2, 1)):
         "timeouts": np.array([flag in "xB" for flag in flags]),
     }
     return columns | ({"next_observations": columns["observations"] + 0.5} if successors else {})
+
+
+def neorl_arrays(steps, task="Hopper-v3-low"):
+    """Random steps in the layout that NeoRL's loader reads."""
+    columns = record(task, steps)
+    done = columns["terminals"] | columns["timeouts"]
+    return {
+        "obs": columns["observations"],
+        "action": columns["actions"],
+        "next_obs": columns["next_observations"],
+        "reward": columns["rewards"][:, None],
+        "done": done[:, None],
+        "index": np.union1d(np.flatnonzero(done) + 1, steps).astype(np.float32),
+    }
 
 
 def write_hdf5(path, columns):

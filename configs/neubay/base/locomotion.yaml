@@ -33,6 +33,8 @@ rollouts:
   uncertainty: epistemic
   quantile: 1.0
   horizon: null
+  step_limit: null
+  termination: null
   penalty: 0.0
   update_ratio: 0.05
   buffer_rows: 40000000

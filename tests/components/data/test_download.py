@@ -4,13 +4,15 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
+import numpy as np
 import pytest
 
-from helpers import make_columns, write_hdf5
+from helpers import make_columns, neorl_arrays, write_hdf5
 from offbeat import OffbeatError, load_dataset
 from offbeat.components.data import download
-from offbeat.components.envs.tasks import TASKS
+from offbeat.components.envs.tasks import BENCHMARKS
 
 NAME = "hopper-medium-v2"
 
@@ -44,7 +46,9 @@ def server(tmp_path, monkeypatch):
         server.file = tmp_path / "d4rl" / "hopper_medium-v2.hdf5"
         root, digest = f"http://127.0.0.1:{server.server_port}", hashlib.sha256(server.content)
         entry = download.Download(
-            f"{root}/official/{server.file.name}", len(server.content), digest.hexdigest()
+            f"{root}/official/{server.file.name}",
+            len(server.content),
+            f"sha256:{digest.hexdigest()}",
         )
         monkeypatch.setitem(download.catalogue(), NAME, entry)
         monkeypatch.setattr(download, "MIRROR", f"{root}/mirror/")
@@ -102,5 +106,20 @@ def test_d4rls_own_folder_is_reused_but_never_trusted_or_overwritten(server, tmp
 def test_every_task_has_its_published_address_and_checksum(shared):
     rows = csv.DictReader((shared / "downloads.csv").read_text().splitlines())
     published = {row["dataset"]: (row["url"], row["checksum"]) for row in rows}
-    ours = {name: (d.url, f"sha256:{d.sha256}") for name, d in download.catalogue().items()}
-    assert ours == {name: published[name] for name in TASKS}
+    ours = {name: (d.url, d.checksum) for name, d in download.catalogue().items()}
+    assert ours == published
+    assert ours.keys() == {name for own in BENCHMARKS.values() for name in own.datasets}
+
+
+def test_neorl_has_one_host_and_an_md5(server, monkeypatch):
+    np.savez("served.npz", **neorl_arrays(300))
+    server.content, name = Path("served.npz").read_bytes(), "Hopper-v3-low"
+    url = f"http://127.0.0.1:{server.server_port}/official/hopper.npz"
+    entry = download.Download(url, None, f"md5:{hashlib.md5(server.content).hexdigest()}")
+    monkeypatch.setitem(download.catalogue(), name, entry)
+    server.behaviour["official"] = "wrong"
+    with pytest.raises(OffbeatError, match="wrong checksum"):
+        load_dataset(name)
+    server.behaviour["official"] = "good"
+    source = load_dataset(name).source
+    assert (source.kind, source.task, server.requests) == ("neorl", name, ["official"] * 2)

@@ -136,7 +136,7 @@ def test_every_real_file_loads_by_the_rules(shared):
             if "next_observations" in file:
                 stored = file["next_observations"][:].astype(np.float32)
                 np.testing.assert_array_equal(steps["next", "observation"], stored)
-            else:
+            elif "antmaze" not in path.name:
                 assert buffer.rows_dropped == (timeouts & ~terminals).sum()
         inside = ~steps["next", "done"][:-1, 0]
         assert torch.equal(

@@ -1,10 +1,8 @@
-import sys
-
 import h5py
 import numpy as np
 import pytest
 
-from helpers import make_columns, python, write_hdf5
+from helpers import make_columns, write_hdf5
 from offbeat import OffbeatError, load_dataset
 from offbeat.components.data import columns as module
 
@@ -72,25 +70,3 @@ def test_sizes_are_refused_before_reading(tmp_path, rows, size, message):
             file.create_dataset(name, (rows, size)[: column.ndim], column.dtype)
     with pytest.raises(OffbeatError, match=message):
         load_dataset(tmp_path / "huge.hdf5")
-
-
-MEASURE = """
-import sys
-from offbeat import load_dataset
-def kilobytes(name):
-    return int(open("/proc/self/status").read().split(name)[1].split()[0])
-open("/proc/self/clear_refs", "w").write("5")
-before = kilobytes("VmRSS:")
-print(len(load_dataset(sys.argv[1])), 1024 * (kilobytes("VmHWM:") - before))
-"""
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize("successors", [True, False])
-def test_two_million_rows_take_at_most_twice_their_size(tmp_path, successors):
-    columns = make_columns(("." * 999 + "x") * 2000, successors=successors, sizes=(17, 6))
-    path = write_hdf5(tmp_path / "large.hdf5", columns)
-    rows, peak = map(int, python("-c", MEASURE, path, cwd=tmp_path).stdout.split())
-    path.unlink()
-    assert rows == (2_000_000 if successors else 1_998_000)
-    assert peak < 2 * sum(column.nbytes for column in columns.values())

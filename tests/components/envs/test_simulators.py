@@ -1,3 +1,5 @@
+import sys
+
 import gymnasium
 import h5py
 import numpy as np
@@ -9,9 +11,15 @@ from helpers import make_columns, python
 from offbeat import OffbeatError, load_dataset, make_env
 from offbeat.components import Evaluation, Policy, Scalers, TanhGaussianActor, find_task, record
 from offbeat.components.data.hdf5 import write_replica
-from offbeat.components.envs.simulator import check_data_fits
+from offbeat.components.envs import fit
+from offbeat.components.envs.spaces import spaces_of
+from offbeat.components.envs.tasks import BENCHMARKS
 
 STOCK = {"hopper": "Hopper-v4", "halfcheetah": "HalfCheetah-v4", "walker2d": "Walker2d-v4"}
+
+
+def check_data_fits(dataset, name):
+    fit.check_data_fits(dataset, name, spaces_of(find_task(name)))
 
 
 def replay(simulator, path):
@@ -49,12 +57,13 @@ def test_hoppers_torso_weighs_as_the_old_capsule_did():
     assert model.body("torso").mass[0] == pytest.approx(1000 * np.pi * 0.05**2 * 2 * (0.2 + 0.025))
 
 
-@pytest.mark.parametrize("robot", STOCK)
-def test_make_env_meets_torchrls_contract_and_leaves_no_file(robot, tmp_path):
-    env = make_env(f"{robot}-expert-v2")
+@pytest.mark.parametrize("simulator", BENCHMARKS)
+def test_make_env_meets_torchrls_contract_and_leaves_no_file(simulator, tmp_path):
+    env = make_env(simulator)
     check_env_specs(env)
     assert env.reset()["observation"].dtype == torch.float32
-    assert env.spec.max_episode_steps == 1000
+    limits = {"Pen": 100, "Door": 200, "Hammer": 200, "Relocate": 200, "AntMazeUmaze": 700}
+    assert env.spec.max_episode_steps == limits.get(env.spec.name, 1000)
     assert not list(tmp_path.iterdir())
 
 
@@ -64,6 +73,14 @@ def test_make_env_meets_torchrls_contract_and_leaves_no_file(robot, tmp_path):
         ("halfcheetah-random-v2", -280.178953, 12135.0),
         ("hopper-medium-replay-v2", -20.272305, 3234.3),
         ("offbeat/Walker2d-v2", 1.629008, 4592.3),
+        ("pen-human-v1", 96.262799, 3076.833102),
+        ("hammer-cloned-v1", -274.856578, 12794.134825),
+        ("door-expert-v1", -56.512833, 2880.569309),
+        ("relocate-human-v1", -6.425911, 4233.877798),
+        ("antmaze-large-play-v2", 0, 1),
+        ("HalfCheetah-v3-low", -298, 12284),
+        ("Hopper-v3-medium", 5, 3294),
+        ("Walker2d-v3-high", 1, 5143),
     ],
 )
 def test_scores_are_d4rls(name, low, high):
@@ -113,3 +130,28 @@ def test_evaluation_is_repeatable_and_leaves_training_alone():
     assert metrics["return_std"] > 0
     assert metrics["return"] == pytest.approx(metrics["length"], rel=0.2)  # paid 1 a step to stand
     assert metrics["score"] == pytest.approx(100 * (metrics["return"] + 20.272305) / 3254.572305)
+
+
+@pytest.mark.parametrize("robot", ["HalfCheetah", "Hopper", "Walker2d"])
+def test_neorls_robots_are_d4rls_with_the_x_position_first(robot):
+    neorl, d4rl = record(f"{robot}-v3-low", 100), record(f"offbeat/{robot}-v2", 100)
+    np.testing.assert_array_equal(neorl["observations"][:, 1:], d4rl["observations"])
+    np.testing.assert_array_equal(neorl["rewards"], d4rl["rewards"])
+    if robot != "Hopper":
+        other = {"HalfCheetah": "Walker2d", "Walker2d": "HalfCheetah"}[robot]
+        with pytest.raises(OffbeatError, match=f"are {robot.lower()}'s"):
+            check_data_fits(load_dataset(neorl), f"{other}-v3-low")
+
+
+def test_another_mazes_data_is_refused(shared):
+    dataset = load_dataset(shared / "d4rl" / "antmaze-umaze-v0.hdf5")
+    check_data_fits(dataset, "antmaze-umaze-v2")
+    with pytest.raises(OffbeatError, match="inside the walls of antmaze-medium-play-v2"):
+        check_data_fits(dataset, "antmaze-medium-play-v2")
+
+
+def test_a_missing_extra_names_its_install_command(monkeypatch):
+    monkeypatch.delitem(sys.modules, "offbeat.components.envs.adroit", raising=False)
+    monkeypatch.setitem(sys.modules, "gymnasium_robotics.envs", None)
+    with pytest.raises(OffbeatError, match=r'pip install "\.\[adroit\]"'):
+        make_env("pen-human-v1")

@@ -1,0 +1,102 @@
+"""Finding the table in a CSV file. Arrow parses it."""
+
+import csv
+import io
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import charset_normalizer
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from offbeat.components.data.columns import require_room
+from offbeat.components.data.layout import Layout, Roles, in_use
+from offbeat.components.data.table import Table
+from offbeat.components.errors import DataError
+
+SEPARATORS = ",;\t|"
+PACKED = (".gz", ".bz2", ".zst")
+HEAD_BYTES, HEAD_ROWS = 1 << 20, 100  # the header lies within both
+
+
+@dataclass(frozen=True)
+class _Header:
+    names: list[str]
+    separator: str
+    row: int  # from 1, as in a spreadsheet
+    lines: int
+
+
+def read_csv(path: Path, layout: Layout) -> tuple[Table, Roles]:
+    require_room((12 if path.suffix in PACKED else 4) * path.stat().st_size)
+    with pa.input_stream(path) as stream:
+        head = stream.read(HEAD_BYTES).rstrip(bytes(range(128, 256)))  # no half of a character
+    text = charset_normalizer.from_bytes(head).best()
+    if not head.strip() or text is None:
+        raise DataError("it is empty." if not head.strip() else "it is not a text file.")
+    header = _find_header(str(text), layout)
+    roles = layout.resolve(header.names)
+    place = {name: str(index) for index, name in enumerate(header.names)}
+    wanted = [place[name] for name in in_use(roles)]
+    skipped, misfits = [], []
+
+    def on_misfit(row: pyarrow.csv.InvalidRow) -> str:
+        is_blank = not row.text.strip(f' "{SEPARATORS}')
+        (skipped if is_blank else misfits).append(row)
+        return "skip" if is_blank else "error"
+
+    try:
+        cells = pyarrow.csv.read_csv(
+            path,
+            pyarrow.csv.ReadOptions(
+                use_threads=False,  # or else it would not number the rows
+                block_size=HEAD_BYTES,
+                skip_rows=header.lines,
+                column_names=[str(index) for index in range(len(header.names))],
+                encoding="utf8" if text.encoding == "ascii" else text.encoding,
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=header.separator,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=on_misfit,
+            ),
+            pyarrow.csv.ConvertOptions(
+                include_columns=wanted, column_types=dict.fromkeys(wanted, pa.string())
+            ),
+        )
+    except (pa.ArrowException, UnicodeError) as error:
+        if not misfits:
+            raise DataError(f"it cannot be read as a table ({error}).") from None
+        row = misfits[0]
+        raise DataError(
+            f"row {row.number - header.lines + header.row} has {row.actual_columns} cells, and the "
+            f"header has {row.expected_columns}: {row.text[:80]!r}. Mend or delete that row."
+        ) from None
+    absent = [row.number - header.lines - 1 for row in skipped]
+    rows = np.delete(np.arange(len(cells) + len(absent)), absent) + header.row + 1
+    stored = cells.columns
+    del cells  # so that each column is freed as soon as it has been tidied
+    columns = ((name, stored.pop(0)) for name in in_use(roles))
+    return Table(columns, rows, points_by_default=header.separator != ";"), roles
+
+
+def _find_header(head: str, layout: Layout) -> _Header:
+    """The first row that names the most of the needed columns; failing that, the widest."""
+    candidates = []
+    for separator in SEPARATORS:
+        reader = csv.reader(io.StringIO(head, newline=None), delimiter=separator)
+        rows: list[tuple[list[str], int]] = []
+        with suppress(csv.Error):  # the wrong separator may make one endless cell
+            rows.extend((cells, reader.line_num) for cells in islice(reader, HEAD_ROWS))
+        for row, (cells, lines) in enumerate(rows, start=1):
+            below = next((other for other, _ in rows[row:] if "".join(other).strip()), cells)
+            if not "".join([*cells[len(below) :], *below[len(cells) :]]).strip():
+                cells = [*cells, *below[len(cells) :]][: len(below)]  # one has a trailing separator
+            candidates.append(_Header([cell.strip() for cell in cells], separator, row, lines))
+    if not candidates:
+        raise DataError("it has no header row.")
+    return max(candidates, key=lambda header: (layout.found_in(header.names), len(header.names)))

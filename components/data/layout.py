@@ -1,0 +1,199 @@
+"""Which of a table's columns mean what."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from functools import lru_cache
+from typing import Any, Self
+
+from offbeat.components.errors import DataError, SettingError
+
+Choice = str | Sequence[str] | None
+Roles = dict[str, list[str]]  # the header's names for each role, `done` and `ignored`
+
+# What each role looks for when it is not told. The first that finds a column counts.
+DEFAULTS = {
+    "episode": ("episode", "episode_id"),
+    "observations": (
+        "obs_*",
+        "observation_*",
+        "observations_*",
+        "obs",
+        "observation",
+        "observations",
+    ),
+    "actions": ("action_*", "actions_*", "action", "actions"),
+    "reward": ("reward", "rewards"),
+    "step": ("step",),
+    "next_observations": (),
+    "terminated": ("terminated", "terminations", "terminal", "terminals"),
+    "truncated": ("truncated", "truncations", "timeout", "timeouts"),
+}
+NEEDED = ("observations", "actions", "reward", "episode")
+SINGLE = ("reward", "step", "terminated", "truncated")
+VAGUE_ENDS = ("done", "dones")
+MAX_COLUMNS = 10_000
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A name, a pattern with `*`, or a list of them for each role. `[]` gives a role no column.
+
+    Letter case and spaces do not count. A list keeps its order, and a pattern's matches are sorted
+    with numbers by value. A role that is left as None takes its usual name.
+
+    Example:
+        >>> layout = Layout(episode="Batch", observations=["Level", "temp_*"])
+        >>> header = ["batch", "temp_10", "temp_2", "level", "action_0", "reward"]
+        >>> layout.resolve(header)["observations"]
+        ['level', 'temp_2', 'temp_10']
+    """
+
+    episode: Choice = None
+    step: Choice = None
+    observations: Choice = None
+    actions: Choice = None
+    reward: Choice = None
+    next_observations: Choice = None
+    terminated: Choice = None
+    truncated: Choice = None
+
+    def __post_init__(self) -> None:
+        for role in fields(self):
+            choice = getattr(self, role.name)
+            listed = choice if isinstance(choice, list | tuple) else [choice]
+            if choice is not None and not all(isinstance(name, str | int) for name in listed):
+                raise SettingError(f"data.columns.{role.name} must be a name or a list of names.")
+
+    @classmethod
+    def of(cls, choices: Mapping[str, Any]) -> Self:
+        if unknown := choices.keys() - DEFAULTS.keys():
+            raise SettingError(f"Columns have the roles {', '.join(DEFAULTS)}, not {min(unknown)}.")
+        return cls(**choices)
+
+    def found_in(self, header: Sequence[str]) -> int:
+        """How many of the roles that every table needs have a column here."""
+        return sum(
+            any(_matches(pattern, header) for pattern in self._patterns(role) or DEFAULTS[role])
+            for role in NEEDED
+        )
+
+    def resolve(self, header: Sequence[str]) -> Roles:
+        roles = {role: self._find(role, header) for role in DEFAULTS if self._is_given(role)}
+        # A column that was named for one role is not picked up by another's usual pattern.
+        named = {name for names in roles.values() for name in names}
+        rest = [name for name in header if name not in named]
+        for role in DEFAULTS:
+            if role not in roles:
+                found = (_matches(pattern, rest) for pattern in DEFAULTS[role])
+                roles[role] = next(filter(None, found), [])
+        for role in NEEDED:
+            if not roles[role] and not (role == "episode" and self._is_given(role)):
+                raise _missing(role, DEFAULTS[role][0], header)
+        if not self._is_given("next_observations"):
+            roles["next_observations"] = _successors(roles["observations"], rest)
+        roles["done"] = [] if self._is_given("terminated") else self._done(roles, rest)
+        _check(roles, header)
+        used = set(in_use(roles))
+        return roles | {"ignored": [name for name in header if name and name not in used]}
+
+    def _is_given(self, role: str) -> bool:
+        return getattr(self, role) is not None
+
+    def _patterns(self, role: str) -> list[str]:
+        choice = getattr(self, role)
+        listed = choice if isinstance(choice, list | tuple) else [choice]
+        return [] if choice is None else [str(name) for name in listed]
+
+    def _find(self, role: str, header: Sequence[str]) -> list[str]:
+        names = []
+        for pattern in self._patterns(role):
+            if not (found := _matches(pattern, header)):
+                raise _missing(role, pattern, header)
+            names += found
+        return names
+
+    def _done(self, roles: Roles, rest: Sequence[str]) -> list[str]:
+        """With `truncated` beside it, `done` tells which episodes terminated. Alone, it cannot."""
+        done = [name for name in rest if _plain(name) in VAGUE_ENDS]
+        if roles["terminated"] or not done:
+            return []
+        if not roles["truncated"]:
+            raise DataError(
+                f"column '{done[0]}' does not say whether an episode reached a final state or was "
+                f"cut off. Set data.columns.terminated={done[0]} if nothing can follow such a row, "
+                f"or data.columns.truncated={done[0]} if the recording merely stopped."
+            )
+        return done[:1]
+
+
+def in_use(roles: Roles) -> list[str]:
+    return [name for role, names in roles.items() if role != "ignored" for name in names]
+
+
+def natural_key(text: str) -> list[str | tuple[int, str]]:
+    """Sorts obs_2 before obs_10."""
+    parts = re.split(r"0*([0-9]+)", text)
+    return [(len(part), part) if place % 2 else part for place, part in enumerate(parts)]
+
+
+@lru_cache(4 * MAX_COLUMNS)
+def _plain(name: str) -> str:
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+def _matches(pattern: str, header: Sequence[str]) -> list[str]:
+    """A name with no column of its own stands for its array's columns: name_0, name_1 and so on."""
+    wanted = _plain(pattern)
+    if exact := [name for name in header if _plain(name) == wanted]:
+        return exact
+    escaped = ".*".join(map(re.escape, wanted.split("*")))
+    expression = re.compile(escaped if "*" in wanted else escaped + "_?[0-9]+")
+    found = [name for name in header if expression.fullmatch(_plain(name))]
+    return sorted(found, key=lambda name: natural_key(_plain(name)))
+
+
+def _successors(observations: Sequence[str], header: Sequence[str]) -> list[str]:
+    by_name = {_plain(name): name for name in header}
+    wanted = [f"next_{_plain(name)}" for name in observations]
+    found = [by_name[name] for name in wanted if name in by_name]
+    if found and len(found) < len(wanted):
+        absent = next(name for name in wanted if name not in by_name)
+        raise DataError(
+            f"it has column '{found[0]}' and no '{absent}'. Add it, or set "
+            "data.columns.next_observations=[] to take each successor from the next row."
+        )
+    return found
+
+
+def _missing(role: str, pattern: str, header: Sequence[str]) -> DataError:
+    shown = ", ".join(name for name in header[:40] if name) + ", ..." * (len(header) > 40)
+    one_run = ", or with [] if the rows are one recording in time order" * (role == "episode")
+    return DataError(
+        f"column '{pattern}' is missing. Name yours with data.columns.{role}=NAME{one_run}. "
+        f"The columns are: {shown or 'none'}."
+    )
+
+
+def _check(roles: Roles, header: Sequence[str]) -> None:
+    used = in_use(roles)
+    if len(used) > MAX_COLUMNS:
+        raise DataError(f"it has {len(used):,} columns to read, and the limit is {MAX_COLUMNS:,}.")
+    in_header = Counter(map(_plain, header))
+    for name, count in Counter(used).items():
+        if in_header[_plain(name)] > 1:
+            raise DataError(f"it has more than one column '{name}'. Rename or remove one.")
+        if count > 1:
+            raise DataError(
+                f"column '{name}' is given {count} times in data.columns. Give it once."
+            )
+    for role in SINGLE:
+        if len(roles[role]) > 1:
+            raise DataError(
+                f"columns {', '.join(roles[role])} could each be the {role}. "
+                f"Choose one with data.columns.{role}=NAME."
+            )
+    sizes = [len(roles[role]) for role in ("next_observations", "observations")]
+    if sizes[0] not in (0, sizes[1]):
+        raise DataError(f"it has {sizes[0]} columns of successors for {sizes[1]} of observations.")

@@ -1,0 +1,49 @@
+"""The max-Q backup that EDAC uses on pen-cloned."""
+
+from typing import Any
+
+import torch
+from tensordict import TensorDict, TensorDictBase
+from tensordict.nn import ProbabilisticTensorDictSequential
+from torch import Tensor
+
+from offbeat.components.modules.critics import WindowedEnsemble
+from offbeat.components.objectives.delayed_min import DelayedMinEstimator
+
+
+class MaxQEstimator(DelayedMinEstimator):
+    """y = r + γ (1 − terminated) min over j in U of max over k of Qⱼ(s′, a′ₖ), with a′ₖ ~ π(s′).
+
+    As in EDAC's code, these are the online critics, and there is no entropy bonus.
+
+    Example:
+        >>> from offbeat import components as parts
+        >>> critics = WindowedEnsemble(parts.ReluEnsemble(10, 11, 3), parts.SlidingWindow(10, 6, 4))
+        >>> actor = parts.TanhGaussianActor(11, 3)
+        >>> loss = parts.SWDGLoss(actor, critics, MaxQEstimator(critics, actor, samples=10))
+    """
+
+    def __init__(
+        self,
+        critics: WindowedEnsemble,
+        actor: ProbabilisticTensorDictSequential,
+        samples: int = 10,
+        gamma: float = 0.99,
+        target: str = "entering",
+    ) -> None:
+        super().__init__(critics, gamma, target)
+        self.samples = samples
+        self._policy_at = actor.get_dist  # the actor's weights are not the estimator's
+
+    def next_value(self, next_step: TensorDictBase) -> Tensor:
+        critics = self.value_network
+        observation_key, action_key = critics.in_keys
+        actions = self._policy_at(next_step.copy()).sample((self.samples,))
+        observations = next_step[observation_key].expand(*actions.shape[:-1], -1)
+        tried = TensorDict({observation_key: observations, action_key: actions})
+        values: Tensor = critics(tried, self.members)[critics.out_keys[0]]  # [K, ..., |U|, 1]
+        return values.amax(0).amin(-2)
+
+    @torch.no_grad()
+    def value_estimate(self, tensordict: TensorDictBase, *args: Any, **kwargs: Any) -> Tensor:
+        return super().value_estimate(tensordict)

@@ -1,0 +1,4 @@
+defaults: [base/locomotion, _self_, size: paper]
+
+data: {name: HalfCheetah-v3-medium}
+encoder: {lr: 3e-5}

@@ -1,0 +1,5 @@
+defaults: [base/locomotion, _self_, size: paper]
+
+data: {name: Hopper-v3-medium}
+encoder: {lr: 3e-6}
+temperature: {lr: 0.0}

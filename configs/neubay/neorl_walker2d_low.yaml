@@ -1,0 +1,4 @@
+defaults: [base/locomotion, _self_, size: paper]
+
+data: {name: Walker2d-v3-low}
+encoder: {lr: 3e-7}

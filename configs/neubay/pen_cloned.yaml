@@ -1,0 +1,5 @@
+defaults: [base/adroit, _self_, size: paper]
+
+data: {name: pen-cloned-v1}
+real_weight: 0.8
+world: {max_epochs: 2400}

@@ -1,0 +1,5 @@
+defaults: [base/adroit, _self_, size: paper]
+
+data: {name: pen-human-v1}
+encoder: {lr: 3e-5}
+world: {max_epochs: null}

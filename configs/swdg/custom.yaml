@@ -1,0 +1,11 @@
+# Your own logs, with no simulator: data.path=plant.csv. These sizes and rates are Offbeat's.
+defaults: [base/gym, _self_, algorithm: swdg]
+
+data: {name: null, standardize: true, rewards: scale}
+train: {updates: 100000}
+actor: {hidden: [256, 256]}
+critics: {hidden: [256, 256]}
+temperature: {initial: 0.2}
+baselines: {sac_n: 20}
+eval: {every: 5000}
+checkpoint: {every: 5000}

@@ -1,0 +1,10 @@
+defaults: [base/adroit, _self_, algorithm: swdg]
+
+data: {name: pen-cloned-v1}
+critics: {count: 20}
+window: {stride: 4}
+baselines: {edac: 20}
+actor: {lr: 3e-5}
+temperature: {lr: 3e-5}
+eta: 10.0
+max_q_samples: 10

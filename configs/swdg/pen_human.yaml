@@ -1,0 +1,9 @@
+defaults: [base/adroit, _self_, algorithm: swdg]
+
+data: {name: pen-human-v1}
+critics: {count: 20}
+window: {stride: 4}
+baselines: {edac: 20}
+actor: {lr: 3e-5}
+temperature: {lr: 3e-5}
+eta: 1000.0

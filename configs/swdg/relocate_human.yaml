@@ -1,0 +1,3 @@
+defaults: [base/adroit, _self_, algorithm: swdg]
+
+data: {name: relocate-human-v1}

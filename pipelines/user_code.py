@@ -1,0 +1,46 @@
+"""Importing the code that a user names in a command. Names from stored files never come here."""
+
+import importlib
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from offbeat.components.data import MINARI
+from offbeat.components.errors import SettingError
+
+
+def import_simulator(name: str) -> str:
+    """The id in `module:Plant-v0` or `file.py:Plant-v0`, once importing has registered it."""
+    module, _, simulator = name.rpartition(":")
+    if not module or name.startswith(MINARI):
+        return name
+    _import(module)
+    return simulator
+
+
+def import_function(name: str) -> tuple[Callable[..., Any], Path]:
+    """The function in `module:function` or `file.py:function`, and its file."""
+    where, _, attribute = name.rpartition(":")
+    module = _import(where)
+    if not callable(function := getattr(module, attribute, None)):
+        raise SettingError(f"{where} has no function {attribute}.")
+    return function, Path(str(module.__file__))
+
+
+def _import(name: str) -> ModuleType:
+    file = Path(name).expanduser().resolve() if name.endswith(".py") else None
+    if file and not file.is_file():
+        raise SettingError(f"{name}: there is no such file.")
+    if (folder := str(file.parent if file else Path.cwd())) not in sys.path:
+        sys.path.append(folder)
+    try:
+        module = importlib.import_module(file.stem if file else name)
+    except Exception as error:
+        raise SettingError(
+            f"{name} cannot be imported ({type(error).__name__}: {error})."
+        ) from None
+    if file and Path(getattr(module, "__file__", None) or "").resolve() != file:
+        raise SettingError(f"Another module has the name of {name}. Rename your file.")
+    return module

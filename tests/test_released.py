@@ -1,0 +1,49 @@
+"""What a released Offbeat stored still opens.
+
+`released/0.1.0.zip` has a replica of 300 random steps of Pendulum-v1, and three runs of 10 updates
+on it with the settings below. The expected values are that release's own.
+"""
+
+import shutil
+
+import pytest
+import torch
+
+from helpers import ROOT, TINY, TINY_NEUBAY, metric_rows, offbeat
+from offbeat import load_dataset, load_policy
+from offbeat.components import load_world
+
+OBSERVATION = [0.6, 0.8, -1.5]
+RUNS = {
+    "swdg": (("swdg", *TINY), -0.0212837),
+    "lstm": (("neubay", *TINY_NEUBAY), -0.3870729),
+    "lru": (("neubay", *TINY_NEUBAY, "memory=lru"), -0.0361730),
+}
+
+
+@pytest.fixture(autouse=True)
+def unpacked(tmp_path):
+    shutil.unpack_archive(ROOT / "tests" / "released" / "0.1.0.zip", tmp_path)
+
+
+@pytest.mark.parametrize("run", RUNS)
+def test_a_policy_acts_as_it_did_and_its_run_goes_on(run):
+    (command, expected), policy = RUNS[run], load_policy(run)
+    action = policy.act(OBSERVATION)
+    if run != "swdg":
+        action, _ = policy.act(OBSERVATION, action[1], action[0], -3.0)
+    assert action.item() == pytest.approx(expected, abs=1e-5)
+
+    before = metric_rows(run)["train/loss_qvalue"]
+    offbeat(*command, "data.path=replica.hdf5", "data.standardize=true", f"run_dir={run}")
+    after = metric_rows(run)["train/loss_qvalue"]
+    assert (after[: len(before)], after[-1].split(",")[0]) == (before, "20")
+
+
+def test_a_world_model_and_a_replica_open():
+    source = load_dataset("replica.hdf5").source
+    assert (source.kind, source.task) == ("replica", "Pendulum-v1")
+    world = load_world("lstm", sha256=source.sha256)
+    mean, _ = world.predict(torch.tensor([OBSERVATION]), torch.ones(1, 1))
+    assert mean.sum().item() == pytest.approx(5.237008, abs=1e-4)
+    offbeat("diagnose", "lstm", "--episodes", 2)
