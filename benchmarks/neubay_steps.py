@@ -25,9 +25,9 @@ EPISODE_STEPS = (1000, 600, 300)  # the tapes are drawn from these
 
 def make_tables(preset: str, device: torch.device) -> Tables:
     settings = load_preset("neubay", NEUBAYSettings, preset)
-    spaces = spaces_of(parts.find_task(settings.data.name))
+    spaces = spaces_of(parts.find_task(str(settings.data.name)))
     sizes = (spaces.observation_size, spaces.action_size)
-    logged = parts.load_dataset(parts.record(settings.data.name, steps=20_000))[:]
+    logged = parts.load_dataset(parts.record(str(settings.data.name), steps=20_000))[:]
 
     def make_world(count: int, hardware: parts.Hardware) -> parts.WorldEnsemble:
         world = parts.WorldEnsemble(
@@ -55,7 +55,7 @@ def make_tables(preset: str, device: torch.device) -> Tables:
         compile_rollouts(world, hardware)
         limits, rule = (
             (spaces.action_low, spaces.action_high),
-            parts.termination_rule(settings.data.name),
+            parts.termination_rule(str(settings.data.name)),
         )
         env = parts.ImaginedEnv(world, logged, *limits, step_limit=1000, terminates=rule)
         actor, _ = make_agent(settings, *sizes, hardware)

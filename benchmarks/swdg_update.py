@@ -28,9 +28,9 @@ CASES = {
 def make_tables(preset: str, device: torch.device) -> Tables:
     """Each draws a batch, then steps every optimiser and the targets."""
     settings = load_preset("swdg", SWDGSettings, preset)
-    spaces = spaces_of(find_task(settings.data.name))
+    spaces = spaces_of(find_task(str(settings.data.name)))
     sizes = (spaces.observation_size, spaces.action_size)
-    dataset = load_dataset(record(settings.data.name, steps=20_000))
+    dataset = load_dataset(record(str(settings.data.name), steps=20_000))
     batches = Batches(dataset[:], settings.train.batch_size, device=device)
     plain = PlainEDAC(settings.baselines.edac, *sizes).to(device)
 

@@ -63,7 +63,7 @@ def write_log(path: str, episodes: int = 300) -> None:
                 observation = following
 
 
-gymnasium.register("Tank-v0", Tank, max_episode_steps=60)
+gymnasium.register("Tank-v0", lambda **_: Tank(), max_episode_steps=60)
 
 if __name__ == "__main__":
     write_log(sys.argv[1])

@@ -38,7 +38,8 @@ def own_rule(settings: NEUBAYSettings) -> dict[str, str]:
 
 def choose_rule(problem: Problem, choice: str | None) -> Rule | None:
     """The chosen rule or else the task's, after saying where it disagrees with the logged flags."""
-    logged, rule = problem.dataset[:], None
+    logged = problem.dataset[:]
+    rule: Rule | None = None
     if choice == "learned":
         rule = LearnedTermination(logged)
     elif name := choice or problem.task:

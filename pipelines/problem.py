@@ -139,6 +139,7 @@ def find_simulator(name: str | None, dataset: OfflineDataset) -> tuple[str | Non
 
 def _limited(spaces: Spaces, data: Data, dataset: OfflineDataset) -> Spaces:
     """With the action limits that the settings give, which must hold the logged actions."""
+    limits: dict[str, Any] = {}
     for key, sign in (("action_low", -1), ("action_high", 1)):
         if (given := getattr(data, key)) is None:
             continue
@@ -152,5 +153,5 @@ def _limited(spaces: Spaces, data: Data, dataset: OfflineDataset) -> Spaces:
         if (sign * logged > sign * limit).any():
             reached = ", ".join(f"{value:g}" for value in logged)
             raise SettingError(f"data.{key} is {given}, but the logged actions reach {reached}.")
-        spaces = replace(spaces, **{key: limit.copy()})
-    return spaces
+        limits[key] = limit.copy()
+    return replace(spaces, **limits)

@@ -60,6 +60,7 @@ def make_agent(
         eta=settings.eta,
         alpha=settings.temperature.initial,
         target_entropy=settings.temperature.target_entropy,
+        cloning=settings.cloning,
     )
     optimizers = [
         WindowedAdam(critics.parameters(), window, settings.critics.lr),

@@ -31,6 +31,7 @@ class SWDGSettings(RunSettings):
     tau: float = within(0, 1, above=True)
     eta: float = within(0)
     target: str = one_of("entering", "previous", "window")
+    cloning: float | None = within(0)
     max_q_samples: int | None = within(1)
     actor: Network = field(default_factory=Network)
     critics: Critics = field(default_factory=Critics)

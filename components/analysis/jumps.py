@@ -43,7 +43,7 @@ def find_jumps(dataset: OfflineDataset) -> np.ndarray:
     for block in logged.split(BLOCK_ROWS):
         inputs, change = standardised(block)
         votes.append(((inputs @ weights - change).abs() > limit)[:, moves].sum(-1))
-    is_jump = torch.cat(votes) >= max(1, SHARE * moves.sum())
+    is_jump = torch.cat(votes) >= max(1, SHARE * int(moves.sum()))
     return np.flatnonzero(is_jump & logged["next", "observed"][:, 0])
 
 

@@ -22,7 +22,7 @@ def draw_profile(dataset: OfflineDataset, profile: dict[str, Any], path: Path) -
             margin = 0.01 * (np.ptp(values) or abs(values[0]) or 1)
             span = (values.min() - margin, values.max() + margin)
             groups = [values[episodes.terminated], values[~episodes.terminated]]
-            axes.hist(groups, BINS, span, stacked=True, label=ends, color=["C3", "C0"])
+            axes.hist(groups, BINS, range=span, stacked=True, label=ends, color=["C3", "C0"])
             axes.set(xlabel=label, ylabel="episodes")
         lengths.legend()
         shown = np.arange(0, len(episodes.returns), len(episodes.returns) // 5000 + 1)

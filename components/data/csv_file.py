@@ -41,7 +41,8 @@ def read_csv(path: Path, layout: Layout) -> tuple[Table, Roles]:
     roles = layout.resolve(header.names)
     place = {name: str(index) for index, name in enumerate(header.names)}
     wanted = [place[name] for name in in_use(roles)]
-    skipped, misfits = [], []
+    skipped: list[pyarrow.csv.InvalidRow] = []
+    misfits: list[pyarrow.csv.InvalidRow] = []
 
     def on_misfit(row: pyarrow.csv.InvalidRow) -> str:
         is_blank = not row.text.strip(f' "{SEPARATORS}')

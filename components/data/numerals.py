@@ -1,5 +1,7 @@
 """Numbers as text, with a decimal point or a decimal comma."""
 
+from typing import TypeAlias
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -8,7 +10,7 @@ OTHER = {".": ",", ",": "."}
 SPACERS = r"'\x{2019} \x{a0}\x{202f}"  # like the other mark, these only group thousands
 MINUS = "\N{MINUS SIGN}"
 
-Text = pa.Array | pa.ChunkedArray
+Text: TypeAlias = pa.Array | pa.ChunkedArray
 
 
 def holds(text: Text, part: str) -> np.ndarray:

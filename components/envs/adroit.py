@@ -7,6 +7,7 @@ import io
 from contextlib import redirect_stderr
 from typing import Any
 
+import mujoco
 import numpy as np
 from numpy.linalg import norm
 
@@ -24,6 +25,11 @@ class _D4RLTask:
     weighs_capsules = False
     data: Any
 
+    def _edit(self, spec: mujoco.MjSpec) -> None:
+        """Convex shapes collide as they used to: by the old routine, at one point."""
+        switches = mujoco.mjtDisableBit
+        spec.option.disableflags |= int(switches.mjDSBL_NATIVECCD) | int(switches.mjDSBL_MULTICCD)
+
     def reward(self) -> float:
         """Of the simulator's present state."""
         raise NotImplementedError
@@ -31,7 +37,7 @@ class _D4RLTask:
     def has_ended(self) -> bool:
         return False
 
-    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+    def step(self, action: np.ndarray) -> tuple[np.ndarray, Any, bool, bool, dict[str, Any]]:
         observation, *_, info = super().step(action)  # type: ignore[misc]
         return observation, float(self.reward()), self.has_ended(), False, info
 

@@ -48,7 +48,7 @@ class AntMaze(D4RLPhysics, EzPickle):
         )
         return self.state_vector()
 
-    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+    def step(self, action: np.ndarray) -> tuple[np.ndarray, Any, bool, bool, dict[str, Any]]:
         self.do_simulation(action, self.frame_skip)
         observation = self.state_vector()
         arrived = bool(np.linalg.norm(observation[:2] - self.goal) <= GOAL_RADIUS)

@@ -14,6 +14,7 @@ from torchrl.objectives.value import ValueEstimatorBase
 
 from offbeat.components.errors import SettingError
 from offbeat.components.modules.critics import WindowedEnsemble
+from offbeat.components.objectives.cloning import unit_gradient
 from offbeat.components.objectives.delayed_min import DelayedMinEstimator
 from offbeat.components.objectives.diversity import diversity
 
@@ -33,6 +34,8 @@ class SWDGLoss(LossModule):
         eta: the weight η of the diversity term.
         alpha: the temperature α at the start.
         target_entropy: −dim A by default.
+        cloning: k, above 1, keeps the actor among the logged actions (see `cloning.py`), and adds
+            `loss_cloning`. The paper has no such term.
 
     Example:
         >>> from torchrl.objectives import SoftUpdate
@@ -77,13 +80,14 @@ class SWDGLoss(LossModule):
         eta: float = 1.0,
         alpha: float = 1.0,
         target_entropy: float | None = None,
+        cloning: float | None = None,
     ) -> None:
         super().__init__()
         if not isinstance(critics, WindowedEnsemble):
             raise SettingError("Pass the critics as WindowedEnsemble([critic, ...], window).")
         self.convert_to_functional(actor, "actor_network")
         self.convert_to_functional(critics, "qvalue_network", create_target_params=True)
-        self.eta, self.target_entropy = eta, target_entropy
+        self.eta, self.target_entropy, self.cloning = eta, target_entropy, cloning
         self.log_alpha = nn.Parameter(next(critics.parameters()).new_tensor(math.log(alpha)))
         self.make_value_estimator(estimator)
 
@@ -108,13 +112,16 @@ class SWDGLoss(LossModule):
 
         # Eq. 5: the actor minimises α log π(ã|s) − min over j in W of Qⱼ(s, ã).
         acted, log_prob = self._act(tensordict)
+        action, extra = acted[self.qvalue_network.in_keys[1]], {}
+        if self.cloning is not None:
+            acted[self.qvalue_network.in_keys[1]] = unit_gradient(action)
+            distance = (action - tensordict[self.tensor_keys.action]).norm(dim=-1)
+            extra["loss_cloning"] = self.cloning * distance.mean()
         loss_actor = (alpha * log_prob - self.qvalue_network.minimum(acted)).mean()
 
         # The temperature minimises −log α · (log π(ã|s) + target entropy).
         entropy = -log_prob.detach().mean()
-        wanted = self.target_entropy
-        if wanted is None:
-            wanted = -acted[self.qvalue_network.in_keys[1]].shape[-1]
+        wanted = -action.shape[-1] if self.target_entropy is None else self.target_entropy
         return TensorDict(
             loss_qvalue=loss_qvalue,
             loss_actor=loss_actor,
@@ -123,6 +130,7 @@ class SWDGLoss(LossModule):
             diversity=spread.detach(),
             alpha=alpha,
             entropy=entropy,
+            **extra,
         )
 
     def _act(self, step: TensorDictBase) -> tuple[TensorDictBase, Tensor]:

@@ -5,7 +5,9 @@ data: {name: null, standardize: true, rewards: scale}
 train: {updates: 100000}
 actor: {hidden: [256, 256]}
 critics: {hidden: [256, 256]}
-temperature: {initial: 0.2}
+eta: 0.0
+cloning: 1.25
+temperature: {initial: 0.1}
 baselines: {sac_n: 20}
 eval: {every: 5000}
 checkpoint: {every: 5000}

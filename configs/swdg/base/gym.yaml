@@ -12,6 +12,7 @@ gamma: 0.99
 tau: 0.005
 eta: 1.0
 target: entering
+cloning: null
 max_q_samples: null
 actor:
   hidden: [256, 256, 256]

@@ -60,10 +60,11 @@ def test_the_buffer_holds_what_the_collector_saw(store, data_format):
 def test_other_boxes_are_flattened_alike_in_the_data_and_the_simulator():
     env = gymnasium.wrappers.FrameStackObservation(gymnasium.make("Pendulum-v1"), 2)
     collect(env, episodes=1)
-    simulator = make_env("minari:tests/own-v0")
-    simulator.set_seed(0)
-    first = load_dataset("minari:tests/own-v0")[:]["observation"][0]
-    assert simulator.reset()["observation"].tolist() == first.tolist()
+    for steps in (
+        load_dataset("minari:tests/own-v0")[:],
+        make_env("minari:tests/own-v0").rollout(5),
+    ):
+        assert steps["next", "observation"][:, :3].tolist() == steps["observation"][:, 3:].tolist()
 
 
 def test_a_dictionary_of_boxes_is_flattened_as_gymnasium_does():

@@ -43,10 +43,10 @@ def test_rewards_at_the_logged_next_states_are_the_logged_ones(shared, job):
     assert reward_errors(job, shared / "d4rl" / f"{job}-expert-v1.hdf5").max() < 1e-5
 
 
-@pytest.mark.parametrize(("job", "error"), [("door", 1e-6), ("hammer", 1e-5), ("relocate", 1e-6)])
-def test_real_steps_replay(shared, job, error):
+@pytest.mark.parametrize("job", JOBS)
+def test_real_steps_replay(shared, job):
     env, errors = gymnasium.make(find_task(f"{job}-expert-v1").simulator).unwrapped, []
-    with h5py.File(shared / "d4rl" / f"{job}-expert-v1.hdf5") as file:
+    with h5py.File(shared / "d4rl" / f"{job}-human-v1.hdf5") as file:
         env.reset(seed=0)
         env.data.qpos = file["infos/qpos"][0]
         place_scene(env, job, file, 0)
@@ -54,7 +54,7 @@ def test_real_steps_replay(shared, job, error):
             env.set_state(file["infos/qpos"][row], file["infos/qvel"][row])
             observation = env.step(file["actions"][row])[0]
             errors.append(np.abs(observation - file["observations"][row + 1]).max())
-    assert np.median(errors) < error
+    assert np.quantile(errors, 0.95) < 1e-5
 
 
 def expert_returns(job, path, steps):
@@ -66,8 +66,8 @@ def expert_returns(job, path, steps):
 @pytest.mark.slow
 @pytest.mark.parametrize("job", JOBS)
 def test_the_files_own_expert_earns_d4rls_expert_return(shared, job):
-    returns = expert_returns(job, shared / "d4rl" / f"{job}-expert-v1.hdf5", 40_000)
-    assert find_task(f"{job}-expert-v1").score(returns.mean()) == pytest.approx(100, abs=15)
+    returns = expert_returns(job, shared / "d4rl" / f"{job}-expert-v1.hdf5", 60_000)
+    assert find_task(f"{job}-expert-v1").score(returns.mean()) == pytest.approx(100, abs=12)
 
 
 def test_a_dropped_pen_ends_the_episode():
