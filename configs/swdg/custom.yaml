@@ -1,8 +1,9 @@
 # Your own logs, with no simulator: data.path=plant.csv. These sizes and rates are Offbeat's.
+# With no simulator, a collapse would go unseen, so `cloning` keeps the actor among the logged actions.
 defaults: [base/gym, _self_, algorithm: swdg]
 
 data: {name: null, standardize: true, rewards: scale}
-train: {updates: 100000}
+train: {updates: 50000}
 actor: {hidden: [256, 256]}
 critics: {hidden: [256, 256]}
 eta: 0.0
