@@ -32,7 +32,8 @@ def main() -> None:
         own = result.get("evaluation") or {"episodes": 10, "seed": 0}
         episodes = own["episodes"] if arguments.episodes is None else arguments.episodes
         seed = own["seed"] if arguments.seed is None else arguments.seed
-        metrics = Evaluation(task, episodes, seed, own.get("step_limit"))(policy)
+        longest = result.get("dataset", {}).get("longest_episode")
+        metrics = Evaluation(task, episodes, seed, longest)(policy)
 
         simulator = find_task(task).simulator
         if arguments.json:

@@ -20,22 +20,25 @@ LISTED_ROWS = 100
 
 @dataclass(frozen=True)
 class Episodes:
-    """One entry for each. A return counts up to the first terminal row."""
+    """One entry for each. A return counts up to the first terminal row, or the step limit."""
 
     returns: np.ndarray
     lengths: np.ndarray
     terminated: np.ndarray
 
     @classmethod
-    def of(cls, transitions: TensorDictBase) -> Self:
+    def of(cls, transitions: TensorDictBase, step_limit: int | None = None) -> Self:
         following = transitions["next"]
         ends = following["done"][:, 0].numpy()
         ids = np.asarray(transitions.get("episode", np.cumsum(ends) - ends))
         starts = np.flatnonzero(np.diff(ids, prepend=-1))
         rewards = (following["reward"][:, 0] * is_first_attempt(transitions)).numpy()
+        lengths = np.diff(starts, append=len(ids))
+        if step_limit:
+            rewards[np.arange(len(ids)) - starts.repeat(lengths) >= step_limit] = 0
         return cls(
             np.add.reduceat(rewards, starts, dtype=float),
-            np.diff(starts, append=len(ids)),
+            lengths,
             np.logical_or.reduceat(following["terminated"][:, 0].numpy(), starts),
         )
 
@@ -67,7 +70,7 @@ def profile_dataset(
         limits = (spaces.action_low[place], spaces.action_high[place])
         column |= _saturation(logged["action"][:, place].numpy(), *map(float, limits))
     (reward,) = _columns(logged["next", "reward"].numpy(), ["reward"], "")
-    quality = _quality(episodes, reference)
+    quality = _quality(Episodes.of(logged, spaces.step_limit), reference)
     coverage = measures.action_coverage(logged, scalers)
     method, reason = measures.suggest(quality["score"], coverage)
     terminated = int(episodes.terminated.sum())

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import torch
 
 from offbeat.components.data.columns import check_rows, require_room
 from offbeat.components.data.layout import Layout, Roles, in_use
@@ -20,6 +21,9 @@ def read_arrays(arrays: Iterable[tuple[Any, Any]], layout: Layout) -> tuple[Tabl
     named = [part for name, array in arrays for part in _split(str(name).strip(), array)]
     roles = layout.resolve([name for name, _ in named])
     columns, (first, *_) = dict(named), in_use(roles)
+    for name in in_use(roles):
+        if isinstance(problem := columns[name], ValueError):
+            raise DataError(f"column '{name}' cannot be used: {problem}")
     rows = len(columns[first])
     check_rows(rows)
     for name in in_use(roles):
@@ -32,31 +36,53 @@ def read_arrays(arrays: Iterable[tuple[Any, Any]], layout: Layout) -> tuple[Tabl
 
 
 def _split(name: str, array: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(array, pa.ChunkedArray) and not _is_list(array.type):
-        yield name, array
-        return
+    """What cannot be a column is given as an error, which counts only if the column is used."""
     try:
-        values = _vectors(array)
-    except (ValueError, TypeError, RuntimeError):
-        values = np.array(list(array), dtype=object)  # an error only if the column is used
-    if values.ndim == 1 or values.shape[1:] == (1,):
-        yield name, values.reshape(-1)
-    elif values.ndim == 2:
+        values = _as_vectors(_as_array(array))
+    except (ValueError, TypeError, RuntimeError, pa.ArrowException) as error:
+        yield name, ValueError(error)
+        return
+    if isinstance(values, pa.ChunkedArray) or values.ndim == 1:
+        yield name, values
+    elif values.ndim != 2:
+        yield name, ValueError(f"it has shape {values.shape}. Give it one row for each step.")
+    elif values.shape[1] == 1:
+        yield name, values[:, 0]
+    else:
         yield from ((f"{name}_{place}", column) for place, column in enumerate(values.T))
 
 
-def _is_list(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
-
-
-def _vectors(array: Any) -> np.ndarray:
+def _as_array(array: Any) -> Any:
+    """NumPy's if it is plain, and Arrow's if it may have holes or lists."""
     if isinstance(array, pa.ChunkedArray):
-        if array.null_count or len(pc.unique(pc.list_value_length(array))) > 1:
-            raise ValueError("ragged")
-        return np.asarray(pc.list_flatten(array)).reshape(len(array), -1)
-    values = np.asarray(array)
-    holds_vectors = values.dtype == object and values.ndim == 1 and np.ndim(values[:1].tolist()) > 1
-    return np.array(values.tolist()) if holds_vectors else values
+        return array
+    if isinstance(array, np.ma.MaskedArray):
+        return np.ma.filled(array.astype(float), np.nan)
+    if not isinstance(array, list | tuple):
+        array = np.asarray(array.detach().cpu() if isinstance(array, torch.Tensor) else array)
+        if array.dtype != object or array.ndim != 1:
+            return array
+    return pa.chunked_array([pa.array(array, from_pandas=True)])
+
+
+def _as_vectors(array: Any) -> Any:
+    """A column of lists becomes a matrix, with NaN where a list is absent."""
+    if not isinstance(
+        getattr(array, "type", None), pa.ListType | pa.LargeListType | pa.FixedSizeListType
+    ):
+        return array
+    present = np.flatnonzero(pc.is_valid(array))
+    lengths = np.asarray(pc.list_value_length(array).drop_null())
+    if len(odd := np.flatnonzero(lengths != lengths[:1])):
+        raise ValueError(
+            f"row {present[odd[0]]} has {lengths[odd[0]]} values, and not {lengths[0]}."
+        )
+    vectors = np.asarray(pc.list_flatten(array)).reshape(len(present), -1)
+    if len(present) == len(array):
+        return vectors
+    filled = np.full((len(array), vectors.shape[1]), np.nan)
+    filled[present] = vectors
+    return filled
 
 
 def _to_arrow(name: str, column: Any) -> pa.ChunkedArray:

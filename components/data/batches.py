@@ -38,11 +38,11 @@ class Batches:
         self._widths = [shape.numel() for _, shape, _ in self._layout]
         columns = [value.reshape(len(value), -1).float() for value in entries.values()]
         self._rows = torch.cat(columns, dim=1).to(device)
-        self._generator = torch.Generator(device).manual_seed(seed)
+        self.generator = torch.Generator(device).manual_seed(seed)
 
     def sample(self) -> TensorDict:
         rows, size = self._rows, self.batch_size
-        index = torch.randint(len(rows), (size,), generator=self._generator, device=rows.device)
+        index = torch.randint(len(rows), (size,), generator=self.generator, device=rows.device)
         columns = rows.index_select(0, index).split(self._widths, dim=1)
         batch = {
             key: (column.bool() if dtype == torch.bool else column.contiguous()).view(size, *shape)
@@ -51,7 +51,7 @@ class Batches:
         return TensorDict(batch, [size])
 
     def state_dict(self) -> dict[str, Tensor]:
-        return {"generator": self._generator.get_state()}
+        return {"generator": self.generator.get_state()}
 
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
-        self._generator.set_state(state["generator"])
+        self.generator.set_state(state["generator"])

@@ -18,7 +18,8 @@ from offbeat.components.data.table import Table
 from offbeat.components.errors import DataError
 
 SEPARATORS = ",;\t|"
-PACKED = (".gz", ".bz2", ".zst")
+PACKED = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the first that fits; a lone "°" misleads a guess
 HEAD_BYTES, HEAD_ROWS = 1 << 20, 100  # the header lies within both
 
 
@@ -31,12 +32,19 @@ class _Header:
 
 
 def read_csv(path: Path, layout: Layout) -> tuple[Table, Roles]:
-    require_room((12 if path.suffix in PACKED else 4) * path.stat().st_size)
-    with pa.input_stream(path) as stream:
-        head = stream.read(HEAD_BYTES).rstrip(bytes(range(128, 256)))  # no half of a character
-    text = charset_normalizer.from_bytes(head).best()
-    if not head.strip() or text is None:
-        raise DataError("it is empty." if not head.strip() else "it is not a text file.")
+    packing = PACKED.get(path.suffix.lower())
+    require_room((12 if packing else 4) * path.stat().st_size)
+    with pa.input_stream(path, packing) as stream:
+        try:
+            head = stream.read(HEAD_BYTES).rstrip(bytes(range(128, 256)))  # no half of a character
+        except OSError as error:
+            raise DataError(f"it is cut off or damaged ({error}).") from None
+    readings = charset_normalizer.from_bytes(head, cp_isolation=ENCODINGS, threshold=2)
+    text = min(readings, key=lambda reading: ENCODINGS.index(reading.encoding), default=None)
+    if not head.strip():
+        raise DataError("it is empty.")
+    if text is None or "\0" in str(text):
+        raise DataError("it is not a text file in UTF-8, UTF-16 or Windows-1252.")
     header = _find_header(str(text), layout)
     roles = layout.resolve(header.names)
     place = {name: str(index) for index, name in enumerate(header.names)}
@@ -51,13 +59,13 @@ def read_csv(path: Path, layout: Layout) -> tuple[Table, Roles]:
 
     try:
         cells = pyarrow.csv.read_csv(
-            path,
+            pa.input_stream(path, packing),
             pyarrow.csv.ReadOptions(
                 use_threads=False,  # or else it would not number the rows
                 block_size=HEAD_BYTES,
                 skip_rows=header.lines,
                 column_names=[str(index) for index in range(len(header.names))],
-                encoding="utf8" if text.encoding == "ascii" else text.encoding,
+                encoding=text.encoding,
             ),
             pyarrow.csv.ParseOptions(
                 delimiter=header.separator,
@@ -69,7 +77,7 @@ def read_csv(path: Path, layout: Layout) -> tuple[Table, Roles]:
                 include_columns=wanted, column_types=dict.fromkeys(wanted, pa.string())
             ),
         )
-    except (pa.ArrowException, UnicodeError) as error:
+    except (pa.ArrowException, UnicodeError, OSError) as error:
         if not misfits:
             raise DataError(f"it cannot be read as a table ({error}).") from None
         row = misfits[0]
@@ -82,14 +90,16 @@ def read_csv(path: Path, layout: Layout) -> tuple[Table, Roles]:
     stored = cells.columns
     del cells  # so that each column is freed as soon as it has been tidied
     columns = ((name, stored.pop(0)) for name in in_use(roles))
-    return Table(columns, rows, points_by_default=header.separator != ";"), roles
+    return Table(columns, rows, points_by_default=header.separator == ","), roles
 
 
 def _find_header(head: str, layout: Layout) -> _Header:
     """The first row that names the most of the needed columns; failing that, the widest."""
     candidates = []
     for separator in SEPARATORS:
-        reader = csv.reader(io.StringIO(head, newline=None), delimiter=separator)
+        reader = csv.reader(
+            io.StringIO(head, newline=None), delimiter=separator, skipinitialspace=True
+        )
         rows: list[tuple[list[str], int]] = []
         with suppress(csv.Error):  # the wrong separator may make one endless cell
             rows.extend((cells, reader.line_num) for cells in islice(reader, HEAD_ROWS))
@@ -97,7 +107,9 @@ def _find_header(head: str, layout: Layout) -> _Header:
             below = next((other for other, _ in rows[row:] if "".join(other).strip()), cells)
             if not "".join([*cells[len(below) :], *below[len(cells) :]]).strip():
                 cells = [*cells, *below[len(cells) :]][: len(below)]  # one has a trailing separator
-            candidates.append(_Header([cell.strip() for cell in cells], separator, row, lines))
+            candidates.append(
+                _Header([cell.strip().removeprefix("# ") for cell in cells], separator, row, lines)
+            )
     if not candidates:
         raise DataError("it has no header row.")
     return max(candidates, key=lambda header: (layout.found_in(header.names), len(header.names)))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, fields
 from functools import lru_cache
 from typing import Any, Self
 
+from offbeat.components.data.log import name_some
 from offbeat.components.errors import DataError, SettingError
 
 Choice = str | Sequence[str] | None
@@ -33,6 +34,7 @@ DEFAULTS = {
 NEEDED = ("observations", "actions", "reward", "episode")
 SINGLE = ("reward", "step", "terminated", "truncated")
 VAGUE_ENDS = ("done", "dones")
+BYSTANDERS = ("_next", "_prob", "_probs", "_probability", "_logp", "_logprob", "_propensity")
 MAX_COLUMNS = 10_000
 
 
@@ -86,8 +88,7 @@ class Layout:
         rest = [name for name in header if name not in named]
         for role in DEFAULTS:
             if role not in roles:
-                found = (_matches(pattern, rest) for pattern in DEFAULTS[role])
-                roles[role] = next(filter(None, found), [])
+                roles[role] = _usual(role, rest)
         for role in NEEDED:
             if not roles[role] and not (role == "episode" and self._is_given(role)):
                 raise _missing(role, DEFAULTS[role][0], header)
@@ -132,6 +133,25 @@ def in_use(roles: Roles) -> list[str]:
     return [name for role, names in roles.items() if role != "ignored" for name in names]
 
 
+def match_keys(names: Sequence[str], keys: Sequence[str]) -> list[str]:
+    """A simulator's dictionary's keys, in the order of the columns that are named after them."""
+    ordered = []
+    for name in names:
+        own = [
+            key
+            for key in keys
+            if re.fullmatch(rf"(.*_)?{re.escape(_plain(key))}(_?\d+)?", _plain(name))
+        ]
+        ordered += [max(own, key=len)] if own else []
+    ordered = list(dict.fromkeys(ordered))
+    if len(ordered) < len(keys) > 1:
+        raise SettingError(
+            f"The simulator observes {', '.join(keys)}, and the columns {name_some(names)} do not "
+            "say which is which. End each column's name with its key, or flatten the simulator."
+        )
+    return ordered or list(keys)
+
+
 def natural_key(text: str) -> list[str | tuple[int, str]]:
     """Sorts obs_2 before obs_10."""
     parts = re.split(r"0*([0-9]+)", text)
@@ -152,6 +172,21 @@ def _matches(pattern: str, header: Sequence[str]) -> list[str]:
     expression = re.compile(escaped if "*" in wanted else escaped + "_?[0-9]+")
     found = [name for name in header if expression.fullmatch(_plain(name))]
     return sorted(found, key=lambda name: natural_key(_plain(name)))
+
+
+def _usual(role: str, header: Sequence[str]) -> list[str]:
+    """Logs keep other things under an action's or an observation's name, so ask if in doubt."""
+    first, *others = [_matches(pattern, header) for pattern in DEFAULTS[role]] or [[]]
+    found = next(filter(None, [first, *others]), [])
+    if role in ("observations", "actions"):
+        doubtful = [name for other in others for name in other if name not in found]
+        doubtful += [name for name in found if _plain(name).endswith(BYSTANDERS)]
+        if doubtful:
+            raise DataError(
+                f"it is not clear whether column '{doubtful[0]}' is among the {role}, which may be "
+                f"{name_some(found)}. List them with data.columns.{role}=[NAME,...]."
+            )
+    return found
 
 
 def _successors(observations: Sequence[str], header: Sequence[str]) -> list[str]:

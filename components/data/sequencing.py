@@ -3,11 +3,13 @@
 import numpy as np
 import pyarrow.compute as pc
 
-from offbeat.components.data.columns import VECTORS, Columns
+from offbeat.components.data.columns import VECTORS
 from offbeat.components.data.layout import Roles, natural_key
 from offbeat.components.data.log import Log, name_rows, name_some
 from offbeat.components.data.table import Table
 from offbeat.components.errors import DataError
+
+RARE = 0.05
 
 
 def read_episodes(table: Table, roles: Roles) -> Log:
@@ -16,15 +18,15 @@ def read_episodes(table: Table, roles: Roles) -> Log:
     order = _order(episode, step)
     episode, step = episode[order], step[order]
     is_last = np.append(episode[1:] != episode[:-1], True)
-    columns = _values(table, roles, order, is_last)
-    log = Log(columns, roles["observations"], roles["actions"])
+    log = _values(table, roles, order, is_last | (not roles["episode"]))
     if roles["ignored"]:
         log.notes.append(f"Columns that are not used: {name_some(roles['ignored'])}.")
 
+    repeats = np.diff(step) == 0 if roles["step"] else _copies(log, ~is_last[:-1])
+    kept = _without_repeats(log, roles, repeats & ~is_last[:-1])
+    episode, step = episode[kept], step[kept]
+    is_last = np.append(episode[1:] != episode[:-1], True) | log.columns["closing"]
     if roles["step"]:
-        kept = _without_repeats(log, roles, ~is_last[:-1] & (np.diff(step) == 0))
-        episode, step = episode[kept], step[kept]
-        is_last = np.append(episode[1:] != episode[:-1], True)
         is_last |= _gaps(log, roles["step"][0], np.diff(step), ~is_last[:-1])
     _close_episodes(log, is_last, has_names=bool(roles["episode"]))
     return log
@@ -49,7 +51,7 @@ def _order(episode: np.ndarray, step: np.ndarray) -> np.ndarray | slice:
     return slice(None) if in_order else np.lexsort((step, episode))
 
 
-def _values(table: Table, roles: Roles, order: np.ndarray | slice, is_last: np.ndarray) -> Columns:
+def _values(table: Table, roles: Roles, order: np.ndarray | slice, is_last: np.ndarray) -> Log:
     """An episode's last row may hold only its final observation, or lack its successor."""
     last = np.empty_like(is_last)
     last[order] = is_last
@@ -63,12 +65,13 @@ def _values(table: Table, roles: Roles, order: np.ndarray | slice, is_last: np.n
             table.require(name, optional)
             numbers = table.numbers(name)
             values[:, place] = np.nan_to_num(numbers[order])
-            _check_resolution(name, numbers)
+            notes.extend(_check_resolution(name, numbers))
         return values
 
     def flag(role: str) -> np.ndarray:
         return table.flags(roles[role][0], closing)[order] if roles[role] else np.zeros_like(last)
 
+    notes: list[str] = []
     closing = left_out(roles["actions"] + roles["reward"])
     columns = {
         "observations": read(roles["observations"]),
@@ -82,20 +85,40 @@ def _values(table: Table, roles: Roles, order: np.ndarray | slice, is_last: np.n
     if successors := roles["next_observations"]:
         unknown = closing | left_out(successors)
         columns |= {"next_observations": read(successors, unknown), "observed": ~unknown[order]}
-    return columns
+    return Log(columns, roles["observations"], roles["actions"], notes=notes)
 
 
-def _check_resolution(name: str, numbers: np.ndarray) -> None:
+def _check_resolution(name: str, numbers: np.ndarray) -> list[str]:
     """Refuse a signal that float32 would round away. A smaller spread is float64's own noise."""
     low, high = np.fmin.reduce(numbers), np.fmax.reduce(numbers)
     was_float32 = all(
         end in (float(np.float32(end)), float(str(np.float32(end)))) for end in (low, high)
     )
-    if 1e-12 * abs(high) < high - low < 4 * np.spacing(np.float32(abs(high))) and not was_float32:
-        raise DataError(
-            f"column '{name}' runs only from {low} to {high}, which float32 cannot tell apart. "
-            "Subtract an offset from it, or leave it out."
-        )
+    levels = (high - low) / float(np.spacing(np.float32(abs(high))))
+    if was_float32 or not (1e-12 * abs(high) < high - low and levels < 64):
+        return []
+    problem = (
+        f"'{name}' runs only from {low} to {high}, between which float32 has {levels + 1:.0f} "
+        "values. Subtract an offset from it, or leave it out."
+    )
+    if levels < 4:
+        raise DataError(f"column {problem}")
+    return [f"Column {problem}"]
+
+
+def _copies(log: Log, inside: np.ndarray) -> np.ndarray:
+    """With no step column: rows that the next one repeats, unless the plant often stands still."""
+    same, columns = inside.copy(), log.columns
+    for name in columns.keys() - {"rows"}:
+        equal = columns[name][1:] == columns[name][:-1]
+        same &= equal.all(1) if equal.ndim > 1 else equal
+    if same.sum() <= max(1, RARE * len(same)):
+        return same
+    log.notes.append(
+        f"The row before is repeated exactly in {name_rows(columns['rows'][1:][same])}. So many "
+        "are taken for a plant at rest. If they are duplicates, add a step column."
+    )
+    return np.zeros_like(same)
 
 
 def _without_repeats(log: Log, roles: Roles, repeats: np.ndarray) -> np.ndarray | slice:
@@ -130,8 +153,11 @@ def _gaps(log: Log, name: str, strides: np.ndarray, inside: np.ndarray) -> np.nd
     """Rows that the following one is not one step after. A step is the shortest usual stride."""
     if not inside.any():
         return np.zeros(len(inside) + 1, bool)
-    stride = np.quantile(strides[inside], 0.1, method="lower")
-    gaps = np.append(inside & (np.abs(strides / stride - 1) > 0.5), False)
+    seen = strides[inside]
+    short = np.quantile(seen, 0.1, method="lower")
+    is_counter = short <= 3 and (seen == seen.round()).all()
+    stride = seen.min() if is_counter else np.median(seen[seen < 1.9 * short])
+    gaps = np.append(inside & (np.abs(strides / stride - 1) >= (0.1 if is_counter else 0.5)), False)
     if stride != 1:
         log.notes.append(f"One step is {stride:g} in column '{name}'.")
     if gaps.any():

@@ -20,11 +20,11 @@ from offbeat.components.data.columns import Columns, check_rows, require_room
 from offbeat.components.data.csv_file import PACKED, read_csv
 from offbeat.components.data.download import catalogue, checksum, fetch
 from offbeat.components.data.hdf5 import arrays_in, open_hdf5, replica_of
-from offbeat.components.data.layout import Layout
+from offbeat.components.data.layout import DEFAULTS, Layout
 from offbeat.components.data.log import Log
 from offbeat.components.data.npz import read_npz
 from offbeat.components.data.sequencing import read_episodes
-from offbeat.components.errors import DataError
+from offbeat.components.errors import DataError, SettingError
 from offbeat.components.files import sha256
 
 TEXT = {".csv", ".tsv", ".txt"}
@@ -67,12 +67,13 @@ def read_source(source: Any, layout: Layout) -> tuple[Log, Source]:
             log = _read_in_memory(source, layout)
         return log, Source("dictionary", "arrays", _hash_columns(log.columns))
     if isinstance(source, str) and source.startswith(MINARI):
-        return _read_minari(source.removeprefix(MINARI))
+        return _read_minari(source.removeprefix(MINARI), layout)
     path = fetch(source) if isinstance(source, str) and source in catalogue() else _find(source)
     if path.is_dir() and (path / "data" / "metadata.json").is_file():
-        return _read_minari(str(path.resolve()))
+        return _read_minari(str(path.resolve()), layout)
     if not path.is_file():
-        raise DataError(f"{path}: there is no such file.")
+        hint = " It is a folder, and not a Minari dataset's. Name one file." * path.is_dir()
+        raise DataError(f"{path}: there is no such file.{hint}")
     log, task = _read_file(path, layout)
     return log, replace(_identify(path, task), layout=layout)
 
@@ -120,8 +121,8 @@ def _read_in_memory(source: Any, layout: Layout) -> Log:
     if isinstance(source, Mapping):
         return _read_mapping(source, layout)
     if hasattr(source, "items"):  # a pandas frame, whose index may hold the episode and the step
-        frame = source.reset_index(allow_duplicates=True) if any(source.index.names) else source
-        return read_episodes(*read_arrays(frame.items(), layout))
+        levels = [name for name in source.index.names if name and name not in source.columns]
+        return read_episodes(*read_arrays(source.reset_index(levels).items(), layout))
     if hasattr(source, "__arrow_c_stream__"):
         table = pa.table(source)
         columns = zip(table.column_names, table.columns, strict=True)
@@ -133,14 +134,22 @@ def _read_mapping(arrays: Mapping[str, Any], layout: Layout) -> Log:
     if layout == Layout():
         if is_neorl(arrays):
             return read_neorl(arrays)
-        if "observations" in arrays and ("terminals" in arrays or "episode" not in arrays):
+        if "observations" in arrays and not _is_table(arrays):
             return read_d4rl(arrays)
     return read_episodes(*read_arrays(arrays.items(), layout))
 
 
-def _read_minari(name: str) -> tuple[Log, Source]:
+def _is_table(arrays: Mapping[str, Any]) -> bool:
+    """Whether it has a column that D4RL's layout would wrongly ignore."""
+    own = (*DEFAULTS["episode"], *(["terminated"] if "terminals" not in arrays else []))
+    return any(str(name).lower() in own for name in arrays)
+
+
+def _read_minari(name: str, layout: Layout) -> tuple[Log, Source]:
     from offbeat.components.data import minari_store  # it needs an extra
 
+    if layout != Layout():
+        raise SettingError("A Minari dataset has no columns to name. Leave data.columns alone.")
     minari_store.fetch_minari(name)
     with minari_store.open_minari(name) as dataset, _naming(name):
         log, folder = minari_store.read_minari(dataset), minari_store.data_folder(name).parent

@@ -82,7 +82,12 @@ class Table:
                 with suppress(pa.ArrowInvalid):
                     column = column.cast(pa.timestamp("ns", zone))
                     break
-        if not (pa.types.is_timestamp(column.type) or pa.types.is_date(column.type)):
+            if pa.types.is_string(column.type) and holds(column, ":").any():
+                raise DataError(
+                    f"column '{name}' holds times such as {column[0]}, and not all are of the "
+                    "form 2024-12-31 23:59:00."
+                )
+        if not pa.types.is_temporal(column.type) or pa.types.is_time(column.type):
             return self.numbers(name)
         values = column.to_numpy()
         return np.asarray((values - values.min()) / np.timedelta64(1, "s"))
@@ -129,6 +134,9 @@ class Table:
         elsewhere = set(filter(None, self._marks.values())) or self._default_marks
         for mark in OTHER:
             if (marked := holds(text, mark) & is_number(text, mark)).any():
+                has_small_numbers = (~marked & ~self.is_blank(name)).any()
+                if elsewhere == {OTHER[mark]} and has_small_numbers and any(self._marks.values()):
+                    return OTHER[mark]
                 if elsewhere != {mark}:
                     fix = "Save it with no thousands separator, and not with exactly 3 decimals."
                     self.refuse(name, marked, f"which may have decimals or thousands. {fix}")

@@ -1,14 +1,16 @@
 """The sizes and limits of a task: its simulator's, or what its data shows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box, Discrete
-from gymnasium.wrappers import FlattenObservation, TransformAction
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
+from gymnasium.wrappers import FlattenObservation, TransformAction, TransformObservation
 from tensordict import TensorDictBase
 
+from offbeat.components.data.layout import match_keys
 from offbeat.components.envs.tasks import Task
 from offbeat.components.errors import SettingError
 
@@ -34,17 +36,36 @@ def make_simulator(task: Task, **options: Any) -> gymnasium.Env[Any, Any]:
     return with_vectors(env) if task.spec else env
 
 
-def with_vectors(env: gymnasium.Env[Any, Any]) -> gymnasium.Env[Any, Any]:
-    """Observations and actions become vectors. A discrete action is the nearest whole number."""
+def with_vectors(
+    env: gymnasium.Env[Any, Any], names: Sequence[str] | None = None
+) -> gymnasium.Env[Any, Any]:
+    """Observations and actions become vectors. A discrete action is the nearest whole number.
+
+    A dictionary's entries are put in the order of `names`, a table's columns.
+    """
     observations, actions = env.observation_space, env.action_space
+    if names and isinstance(observations, Dict):
+        ordered = Dict([(key, observations[key]) for key in match_keys(names, list(observations))])
+        env = TransformObservation(env, lambda entries: entries, ordered)
     if not _is_vector(observations) and observations.is_np_flattenable:
         env = FlattenObservation(env)
-    if isinstance(actions, Discrete):
-        first, last = float(actions.start), float(actions.start + actions.n - 1)
+    if isinstance(actions, Discrete | MultiDiscrete | MultiBinary):
+        shape: Any = actions.shape
+        first = np.broadcast_to(getattr(actions, "start", 0), shape).ravel()
+        count = (
+            actions.nvec
+            if isinstance(actions, MultiDiscrete)
+            else actions.n
+            if isinstance(actions, Discrete)
+            else 2
+        )
+        last = first + np.ravel(count) - 1
         env = TransformAction(
             env,
-            lambda action: round(float(np.clip(action[0], first, last))),
-            Box(first, last, (1,)),
+            lambda action: (
+                np.rint(action).clip(first, last).astype(actions.dtype).reshape(shape)[()]
+            ),
+            Box(first.astype(np.float32), last.astype(np.float32)),
         )
     elif isinstance(actions, Box) and not _is_vector(actions):
         flat = gymnasium.spaces.flatten_space(actions)

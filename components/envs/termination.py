@@ -35,8 +35,8 @@ def pen_dropped(observation: Tensor) -> Tensor:
 
 def ant_arrived(maze: str, observation: Tensor) -> Tensor:
     """Near the mean of the goals, since an episode's own is hidden."""
-    goal = observation.new_tensor(MAZES[maze].goal) + 0.75
-    return (observation[..., :2] - goal).norm(dim=-1) < 0.25
+    x, y = (observation[..., axis] - goal - 0.75 for axis, goal in enumerate(MAZES[maze].goal))
+    return torch.hypot(x, y) < 0.25
 
 
 RULES: dict[str, Rule] = {
@@ -74,7 +74,7 @@ def judge(rule: Rule, steps: TensorDictBase) -> Tensor:
     """The flags [..., 1] of steps with an observation, an action and a next observation."""
     following = steps["next", "observation"]
     rows = following.reshape(-1, following.shape[-1])
-    flags = torch.as_tensor(rule(steps if isinstance(rule, LearnedTermination) else rows))
+    flags = torch.as_tensor(rule(steps if isinstance(rule, LearnedTermination) else rows.clone()))
     if flags.numel() != len(rows) or flags.is_floating_point():
         raise SettingError(
             f"A termination rule must give one flag for each row of observations. For "

@@ -48,7 +48,7 @@ class Evaluation:
         with torch.random.fork_rng(devices=[]):
             simulator = make_simulator(self._task, max_episode_steps=self.step_limit)
             evaluator = Evaluator(
-                as_torchrl(with_vectors(simulator)),
+                as_torchrl(with_vectors(simulator, getattr(policy, "observation_names", None))),
                 copy.deepcopy(policy).cpu(),
                 num_trajectories=self.episodes,
                 max_steps=self.step_limit,

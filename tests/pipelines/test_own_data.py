@@ -9,9 +9,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from gymnasium.spaces import Box, Dict, MultiDiscrete
 
 from helpers import ROOT, TINY, TINY_NEUBAY, offbeat, python
-from offbeat import load_policy
+from offbeat import OffbeatError, load_policy
+from offbeat.components.envs.spaces import with_vectors
 
 SMALL = {"swdg": TINY[2:], "neubay": TINY_NEUBAY[2:]}
 TANK = ROOT / "examples" / "tank.py"
@@ -128,6 +130,26 @@ def test_a_simulator_may_have_discrete_actions_and_no_step_limit():
     plant(action_2=lambda own: own["action_2"] % 3)
     columns = ("data.columns.observations=[obs_2,obs_10]", "data.columns.actions=action_2")
     assert train("swdg", "eval.env=Endless-v0", *columns)[1]["return"] == -19
+    train("swdg", *columns, folder="unscored")
+    offbeat("evaluate", "unscored", "--task", "Endless-v0", "--episodes", 1)
+
+
+def test_a_simulators_dictionary_is_read_in_the_order_of_the_columns():
+    class Switches(gymnasium.Env):
+        observation_space = Dict({"level": Box(0, 9, (2,)), "flow": Box(0, 9, (1,))})
+        action_space = MultiDiscrete([2, 5], start=[0, 3])
+
+        def reset(self, **_):
+            return {"level": np.float32([1, 2]), "flow": np.float32([5])}, {}
+
+        def step(self, action):
+            return self.reset()[0], 0, False, False, {"action": action}
+
+    env = with_vectors(Switches(), ["obs_level_0", "obs_level_1", "Flow"])
+    assert env.reset()[0].tolist() == [1, 2, 5]
+    assert env.step(np.array([0.6, 9.0]))[-1]["action"].tolist() == [1, 7]
+    with pytest.raises(OffbeatError, match="which is which"):
+        with_vectors(Switches(), ["obs_0", "obs_1", "obs_2"])
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import pytest
 from offbeat import load_dataset
 from offbeat.components import PolicySnapshot, find_task, profile_dataset, record
 from offbeat.components.analysis.jumps import find_breaks, find_jumps
+from offbeat.components.envs.spaces import Spaces
 
 
 def test_a_profile_by_hand():
@@ -23,6 +24,12 @@ def test_a_profile_by_hand():
     assert [profile["actions"][0][key] for key in ("at_low", "at_high")] == [3 / 7, 1 / 7]
     assert profile["quality"] == {"score": 50, "typical_return": 7, "best_tenth_return": 10}
     assert (profile["coverage"]["actions"], profile["coverage"]["state_dimensions"]) == (None, 1)
+
+
+def test_quality_counts_an_episode_only_up_to_the_tasks_limit():
+    table = {"episode": [0] * 11, "obs": range(11), "action": [0] * 11, "reward": [1] * 11}
+    profile = profile_dataset(load_dataset(table), (0, 4), Spaces(1, np.zeros(1), np.ones(1), 4))
+    assert (profile["returns"]["mean"], profile["quality"]["score"]) == (10, 100)
 
 
 def drift(noise):

@@ -78,6 +78,8 @@ SAVED = {
     "newest first": lines(HEADER, *(ROWS[i] for i in (2, 1, 0, 5, 4, 3))),
     "named episodes": lines(HEADER, *(("b2" if r[0] == "0" else "b10") + r[1:] for r in ROWS)),
     "times as steps": lines(HEADER, *(f"{r[:2]}2024-03-01 10:0{r[2]}:00{r[3:]}" for r in ROWS)),
+    "NumPy's header": "# " + CLEAN,
+    "quoted names": lines(", ".join(f'"{name}"' for name in HEADER.split(",")), *ROWS),
     "a repeated row": lines(HEADER, *ROWS, ROWS[1]),
 }
 
@@ -103,7 +105,14 @@ def test_every_format_gives_the_same_buffer():
     Path("a.csv.gz").write_bytes(gzip.compress(CLEAN.encode()))
     files = [write_hdf5("a.h5", vectors), "a.npz", "a.csv.gz", *Path().glob("*.parquet")]
     tensors = {name: torch.tensor(values) for name, values in vectors.items()}
-    frames = [frame, frame.set_index("episode"), nested, pa.table(frame), frame.convert_dtypes()]
+    frames = [
+        frame,
+        frame.set_index("episode", drop=False),
+        frame.set_index("step"),
+        nested,
+        pa.table(frame),
+        frame.convert_dtypes(),
+    ]
     for source in [*files, arrays, vectors, tensors, frame.to_dict("list"), *frames]:
         assert_same(load_dataset(source), expected)
 
@@ -118,6 +127,58 @@ def test_other_names_are_mapped_and_remembered():
     assert other.source.sha256 == dataset.source.sha256
     assert other.source.fingerprint != dataset.source.fingerprint
     assert other.notes == ["Columns that are not used: Flow [l/min], Trip."]
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16"])
+@pytest.mark.parametrize("name", ["Temp (°C)", "Température", "Füllstand", "Cost €", "µ"])
+@pytest.mark.parametrize("repeats", [1, 300])
+def test_a_name_survives_its_encoding(name, encoding, repeats):
+    content = EUROPEAN.replace("obs_2", name) + repeats * EUROPEAN.partition("\n")[2]
+    assert load(content.encode(encoding), observations=name).observation_names == [name]
+
+
+def test_a_column_of_thousands_follows_the_others():
+    assert load(EUROPEAN.replace(";20;", ";1.020;"))[:]["action"][:2, 0].tolist() == [10, 1020]
+
+
+def test_d4rls_names_do_not_hide_an_episode_column():
+    places, zeros = np.array([[0], [100], [1], [101]]), np.zeros(4)
+    table = {"observations": places, "actions": places, "rewards": zeros, "episode": [0, 1] * 2}
+    dataset = load_dataset(table | {"terminals": zeros, "timeouts": zeros})
+    assert dataset[:]["next", "observation"].tolist() == [[1], [101]]
+
+
+def walk(places, **columns):
+    zeros = [0] * len(places)
+    return load_dataset(
+        {"episode": zeros, "obs": places, "action": zeros, "reward": zeros} | columns
+    )
+
+
+def test_with_no_step_column_a_rare_copy_is_dropped_and_a_plant_at_rest_is_kept():
+    assert walk([1, 2, 2, 3])[:]["next", "observation"].tolist() == [[2], [3]]
+    resting = walk([1, 2, 2, 2, 2])
+    assert (len(resting), "rows 2, 3, 4" in resting.notes[0]) == (4, True)
+
+
+@pytest.mark.parametrize(
+    ("steps", "joined"),
+    [
+        ([0, 2, 4, 7, 9], [0, 1, 3]),
+        ([0, 2, 4, 5], [2]),
+        ([0, 0.8, 2.1, 2.9, 4, 6.1, 7], [0, 1, 2, 3, 5]),
+        (pd.to_timedelta([0, 60, 121, 240], "s"), [0, 1]),
+    ],
+)
+def test_only_rows_that_are_one_step_apart_are_joined(steps, joined):
+    assert walk(range(len(steps)), step=steps)[:]["observation"][:, 0].tolist() == joined
+
+
+def test_a_final_observation_may_close_one_recording_of_several_and_be_a_vector():
+    table = {"obs": [1, 2, 7, 8], "action": [[0, 1], None] * 2, "reward": [1, None] * 2}
+    for source in (table, pd.DataFrame(table), pa.table(table)):
+        dataset = load_dataset(source, columns={"episode": []})
+        assert dataset[:]["next", "observation"].tolist() == [[2], [8]]
 
 
 def test_two_columns_may_name_an_episode_together():
@@ -196,8 +257,11 @@ def test_done_is_understood_only_beside_truncated():
         (CLEAN.replace("true", ""), "row 4, column 'terminated' is empty"),
         (CLEAN.replace("\n1,1,", "\n,1,"), "row 6, column 'episode' is empty"),
         (EUROPEAN.replace("0,75", "0.75"), "row 3, column 'obs_2' holds '0.75'.* -1234,5"),
-        (EUROPEAN.replace(";20;", ";1.020;"), "row 3, column 'action_0' .* decimals or thousands"),
-        (CLEAN.replace(",20,", ',"1,020",'), "row 3, column 'action_0' .* decimals or thousands"),
+        (re.sub(r";(\d)0;", r";1.0\g<1>0;", EUROPEAN), "row 2, column 'action_0' .* or thousands"),
+        ("episode\tobs\taction\treward\n0\t950\t1\t1\n0\t1.250\t1\t1", "row 3, .* or thousands"),
+        (CLEAN.replace("action_0", "action").replace("step", "action_p"), "not clear whether"),
+        (CLEAN.replace("obs_10", "obs_2_next"), "not clear whether column 'obs_2_next'"),
+        (lines(HEADER, *(f"{r[:2]}10:0{r[2]}:00{r[3:]}" for r in ROWS)), "2024-12-31 23:59:00"),
         (CLEAN.replace("\n0,1,", "\n0,0,"), "rows 2 and 3 .* differ in column 'obs_2'"),
         (re.sub(r"\d50(\d)", r"100000000\1", CLEAN), "'obs_10' .* Subtract an offset"),
         (CLEAN.replace("reward", "profit"), "'reward' is missing.*data.columns.reward=.*profit"),
@@ -217,13 +281,17 @@ def test_what_cannot_be_used_is_named(content, message):
 
 def test_other_sources_that_cannot_be_used_are_named():
     table = {"episode": [0, 0], "obs": [1, 2], "action": [0, 0], "reward": [0, 1]}
+    Path("cut.csv.gz").write_bytes(gzip.compress(CLEAN.encode())[:-30])
     np.savez("objects.npz", obs=np.array([{}]))
     for name in ("a.parquet", "a.npz", "a.xlsx", "a.json"):
         Path(name).write_text("?")
     for source, columns, message in [
         (table | {"reward": [0]}, {}, "'reward' has 1 rows, and 'episode' has 2"),
         (table | {"obs": [1, None]}, {}, "row 1, column 'obs' is empty"),
-        (table | {"obs": [[1], [2, 3]]}, {}, "column 'obs' holds list"),
+        (table | {"obs": [[1], [2, 3]]}, {}, "'obs' cannot be used: row 1 has 2 values"),
+        (table | {"obs": np.ma.masked_equal([1, -999], -999)}, {}, "row 1, column 'obs' is empty"),
+        (table | {"obs": np.zeros((2, 3, 3))}, {}, r"shape \(2, 3, 3\)"),
+        ("cut.csv.gz", {}, "cut off"),
         (table, {"actions": "obs", "observations": "obs"}, "'obs' is given 2 times"),
         (table, {"rewards": "reward"}, "roles .* not rewards"),
         (np.zeros((2, 2)), {}, "no named columns"),

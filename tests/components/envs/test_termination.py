@@ -46,6 +46,9 @@ def test_disagreement_by_hand():
     assert (stored.terminal, stored.missed.tolist(), stored.spurious.tolist()) == (3, [1, 5], [2])
     bare = Agreement.measure(rule, load_dataset(make_columns(".T.T.T"))[:])
     assert (bare.missed.tolist(), bare.spurious.tolist(), bare.unchecked) == ([], [2], 3)
+    logged = load_dataset(make_columns("..T"))[:]
+    Agreement.measure(lambda following: following.zero_()[:, 0] > 0, logged)
+    assert logged["next", "observation"][:, 0].tolist() == [1, 2, 2]
     with pytest.raises(OffbeatError, match="one flag for each row"):
         Agreement.measure(lambda following: following > 0, load_dataset(make_columns("..T"))[:])
 
