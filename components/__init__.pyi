@@ -53,9 +53,11 @@ from .training.hardware import Hardware as Hardware
 from .training.imagination import ImaginedBatches as ImaginedBatches
 from .training.optimizer import WindowedAdam as WindowedAdam
 from .training.run_folder import RunFolder as RunFolder
+from .training.schedule import CosineDecay as CosineDecay
 from .training.stepper import GradientStepper as GradientStepper
 from .training.stepper import Phase as Phase
 from .training.stepper import PhasedStepper as PhasedStepper
+from .training.targets import WindowedSoftUpdate as WindowedSoftUpdate
 from .training.trainer import Intervals as Intervals
 from .training.trainer import OfflineTrainer as OfflineTrainer
 from .training.world_trainer import WorldTrainer as WorldTrainer

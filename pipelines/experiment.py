@@ -24,6 +24,7 @@ from offbeat.components import (
     Scalers,
     find_task,
 )
+from offbeat.components.data import MINARI
 from offbeat.components.envs.spaces import Spaces
 from offbeat.components.files import write_whole
 from offbeat.components.memory import require_memory
@@ -79,10 +80,13 @@ class Experiment:
         batches: BatchSource,
         policy: SavablePolicy,
         probe: Callable[[Any], dict[str, float]] | None = None,
+        *,
+        capture: bool = False,
     ) -> dict[str, Any]:
         """Train, or go on training, and return the content of `result.json`.
 
-        `probe` measures more of the policy at each evaluation.
+        `probe` measures more of the policy at each evaluation. `capture` says that an update has
+        fixed shapes, so that a GPU may replay it as a graph.
         """
         settings, problem, evaluation = self.settings, self.problem, None
         if settings.eval.episodes and problem.scored_on:
@@ -104,6 +108,7 @@ class Experiment:
             folder=self.folder,
             logger=settings.logger,
             config=asdict(settings),
+            capture=capture and self.hardware.captures,
         )
         trainer.register_op("setup", self.write_config)
         result = self._result(trainer.train(), evaluation) | ({"probe": probed} if probe else {})
@@ -142,6 +147,7 @@ class Experiment:
                 "replica": source.kind == "replica",
                 "description": str(source),
                 "transitions": len(self.dataset),
+                "longest_episode": self.problem.longest_episode,
                 "rows_dropped": self.dataset.rows_dropped,
             },
             "hardware": asdict(self.hardware) | {"device": str(self.hardware.device)},
@@ -191,7 +197,7 @@ def _affecting_learning(
     values = {key: value for key, value in flatten(settings).items() if key not in free}
     return values | {
         "data.path": f"data with SHA-256 {problem.dataset.source.fingerprint}",
-        "data.name": problem.task,
+        "data.name": MINARI if str(problem.task).startswith(MINARI) else problem.task,
         "device": hardware.device.type,
         "precision": hardware.precision,
     }

@@ -133,6 +133,7 @@ def _fit(
                 stopping=options.get("stopping", {}) | {"patience": wanted.patience},
                 seed=settings.seed,
                 compile=hardware.compile,
+                capture=hardware.captures,
                 every=experiment.intervals,
                 folder=folder,
                 logger=settings.logger,
@@ -182,7 +183,8 @@ def make_encoder(
 
 def compile_rollouts(world: WorldEnsemble, hardware: Hardware) -> None:
     if hardware.compile:
-        world.network.compile(dynamic=True)  # the batch shrinks as rollouts finish
+        # Outside a graph, the batch shrinks as rollouts finish.
+        world.network.compile(dynamic=not hardware.captures)
 
 
 def imagined_batches(
@@ -209,4 +211,5 @@ def imagined_batches(
         rollouts=settings.rollouts.count,
         update_ratio=settings.rollouts.update_ratio,
         journal=experiment.folder.path / "imagined",
+        capture=experiment.hardware.captures,
     )

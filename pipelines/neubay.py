@@ -3,10 +3,10 @@
 import math
 
 import torch
-from torch.optim.lr_scheduler import CosineAnnealingLR
 from torchrl.objectives import SoftUpdate
 
 from offbeat.components import (
+    CosineDecay,
     Hardware,
     ImaginedEnv,
     NEUBAYLoss,
@@ -43,7 +43,8 @@ def train(settings: NEUBAYSettings) -> None:
         actor, stepper = make_agent(settings, *sizes, experiment.hardware)
         explorer = RecurrentPolicy(actor, scalers, deterministic=False)
         batches = imagining.imagined_batches(experiment, settings, env, explorer, scalers)
-        experiment.train(stepper, batches, RecurrentPolicy(actor, scalers, **problem.labels))
+        policy = RecurrentPolicy(actor, scalers, **problem.labels)
+        experiment.train(stepper, batches, policy, capture=settings.memory != "lstm")
 
 
 def make_imagined_env(
@@ -90,13 +91,13 @@ def make_agent(
     critic_adam = torch.optim.Adam(critic.parameter_groups(critics.lr, encoder_lr), fused=True)
     actor_adam = torch.optim.Adam(actor.parameter_groups(settings.actor.lr, encoder_lr), fused=True)
     alpha_adam = torch.optim.Adam([loss.log_alpha], settings.temperature.lr, fused=True)
-    decay = [CosineAnnealingLR(actor_adam, settings.train.updates)] if settings.actor.decay else []
+    decay = [CosineDecay(actor_adam, settings.train.updates)] if settings.actor.decay else []
     clip = settings.max_grad_norm
     phases = [
         Phase(loss.qvalue_loss, [critic_adam], [SoftUpdate(loss, tau=settings.tau)], clip),
         Phase(loss.actor_loss, [actor_adam, alpha_adam], decay, clip),
     ]
-    return actor, PhasedStepper(loss, phases, compile=hardware.compile)
+    return actor, PhasedStepper(loss, phases, shared=loss.with_policy, compile=hardware.compile)
 
 
 def main() -> None:

@@ -3,7 +3,6 @@
 from itertools import pairwise
 
 import torch
-from torchrl.objectives import SoftUpdate
 
 from offbeat.components import (
     DelayedMinEstimator,
@@ -18,7 +17,9 @@ from offbeat.components import (
     TanhGaussianActor,
     WindowedAdam,
     WindowedEnsemble,
+    WindowedSoftUpdate,
 )
+from offbeat.components.training.stepper import Steppable
 from offbeat.pipelines.experiment import start
 from offbeat.pipelines.launch import launch
 from offbeat.pipelines.swdg_settings import SWDGSettings
@@ -35,7 +36,7 @@ def train(settings: SWDGSettings) -> None:
         batches = experiment.batches(scalers)
         actor, stepper = make_agent(settings, *sizes, experiment.hardware)
         policy = Policy(actor, scalers, **experiment.problem.labels)
-        experiment.train(stepper, batches, policy.to(experiment.hardware.device))
+        experiment.train(stepper, batches, policy.to(experiment.hardware.device), capture=True)
 
 
 def make_agent(
@@ -63,11 +64,11 @@ def make_agent(
         cloning=settings.cloning,
     )
     optimizers = [
-        WindowedAdam(critics.parameters(), window, settings.critics.lr),
+        WindowedAdam(critics.parameters(), window, settings.critics.lr, compile=hardware.compile),
         torch.optim.Adam(actor.parameters(), settings.actor.lr, fused=True),
         torch.optim.Adam([loss.log_alpha], settings.temperature.lr, fused=True),
     ]
-    after = [SoftUpdate(loss, tau=settings.tau), window]
+    after: list[Steppable] = [WindowedSoftUpdate(loss, window, tau=settings.tau), window]
     return actor, GradientStepper(loss, optimizers, after, compile=hardware.compile)
 
 

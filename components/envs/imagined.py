@@ -130,8 +130,12 @@ class ImaginedEnv(ModelBasedEnvBase):
             self._recall(policy, state)
         return state.reshape(shape) if shape else state[0]
 
-    @torch.no_grad()
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
+        return self.transition(tensordict)
+
+    @torch.no_grad()
+    def transition(self, tensordict: TensorDictBase) -> TensorDictBase:
+        """What `step` puts under `next`. It reads no value on the host."""
         drawn = self.world_model(tensordict.select("observation", "action", "member"))
         outcome = [drawn["next", "observation"], drawn["next", "reward"], drawn["uncertainty"]]
         finite = torch.cat(outcome, dim=-1).isfinite().all(-1, keepdim=True)
@@ -141,15 +145,16 @@ class ImaginedEnv(ModelBasedEnvBase):
         start, step_count = tensordict["start"], tensordict["step_count"] + 1
         ending = torch.where(uncertainty > self.threshold, Ending.UNCERTAIN, Ending.NONE)
         if self.horizon is not None:
-            ending[step_count - self.prefix_lengths[start] >= self.horizon] = Ending.HORIZON
-        ending[step_count >= self.step_limit] = Ending.STEP_LIMIT
-        if self.terminates is not None:
-            ending[judge(self.terminates, drawn.set(("next", "observation"), observation))] = (
-                Ending.TERMINATED
+            ending.masked_fill_(
+                step_count - self.prefix_lengths[start] >= self.horizon, Ending.HORIZON
             )
-        ending[~finite] = Ending.NON_FINITE
+        ending.masked_fill_(step_count >= self.step_limit, Ending.STEP_LIMIT)
+        if self.terminates is not None:
+            drawn["next", "observation"] = observation
+            ending.masked_fill_(judge(self.terminates, drawn), Ending.TERMINATED)
+        ending.masked_fill_(~finite, Ending.NON_FINITE)
         done, terminated = ending != Ending.NONE, ending == Ending.TERMINATED
-        if self.terminal_reward is not None and terminated.any():
+        if self.terminal_reward is not None:
             reward = torch.where(terminated, self.terminal_reward(drawn), reward)
         return TensorDict(
             observation=observation,

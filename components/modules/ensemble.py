@@ -1,7 +1,7 @@
 """Critics whose weights are stacked along a first dimension, differentiated by autograd."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Self
 
@@ -10,8 +10,6 @@ from torch import Tensor, nn
 from torch.func import functional_call, stack_module_state, vjp, vmap
 
 from offbeat.components.errors import SettingError
-
-Layer = tuple[Tensor, Tensor]  # weight [m, out, in] and bias [m, out] of m critics
 
 
 class Ensemble(nn.Module):
@@ -125,32 +123,15 @@ class ReluEnsemble(Ensemble):
         self.weights.append(torch.empty(count, 1, hidden[-1]).uniform_(-3e-3, 3e-3))
         self.biases.append(torch.empty(count, 1).uniform_(-3e-3, 3e-3))
 
-    def layers(self, members: Tensor) -> list[Layer]:
-        """The members' layers, each weight in the precision that it multiplies in."""
-        weights = [self._select(weight, members) for weight in self.weights]
-        if self.hidden_dtype is not None:
-            weights[1:-1] = [weight.to(self.hidden_dtype) for weight in weights[1:-1]]
-        biases = [self._select(bias, members) for bias in self.biases]
-        return list(zip(weights, biases, strict=True))
-
-    def _select(self, stack: Tensor, members: Tensor) -> Tensor:
-        return stack.index_select(0, members)
-
-    def _relu(self, values: Tensor) -> Tensor:
-        return values.relu()
-
     def forward(self, observation: Tensor, action: Tensor, members: Tensor) -> Tensor:
-        inputs = torch.cat([observation.expand(*action.shape[:-1], -1), action], dim=-1)
-        return relu_forward(inputs, self.layers(members), self._relu)[0]
-
-
-def relu_forward(
-    inputs: Tensor, layers: Sequence[Layer], relu: Callable[[Tensor], Tensor] = torch.relu
-) -> tuple[Tensor, list[Tensor]]:
-    """Q [m, B], and what each layer was given: h₀ = inputs, hₗ = relu(hₗ₋₁Wₗ + bₗ)."""
-    activations = [inputs]
-    dtype = layers[-2][0].dtype  # of the hidden products
-    for weight, bias in layers[:-1]:
-        activations.append(relu(activations[-1] @ weight.mT + bias[:, None]).to(dtype))
-    weight, bias = layers[-1]
-    return (activations[-1] * weight).sum(-1) + bias, activations
+        hidden = torch.cat([observation.expand(*action.shape[:-1], -1), action], dim=-1)
+        *layers, (output, offset) = (
+            (weight.index_select(0, members), bias.index_select(0, members))
+            for weight, bias in zip(self.weights, self.biases, strict=True)
+        )
+        dtype = self.hidden_dtype if self.hidden_dtype and len(layers) > 1 else hidden.dtype
+        hidden = hidden.expand(len(members), -1, -1)
+        for weight, bias in layers:
+            weight, bias = weight.to(hidden.dtype), bias.to(hidden.dtype)
+            hidden = torch.baddbmm(bias[:, None], hidden, weight.mT).relu().to(dtype)
+        return (hidden * output).sum(-1) + offset

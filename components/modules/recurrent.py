@@ -21,6 +21,11 @@ def _start_small(weight: Tensor, bias: Tensor, fan_in: int) -> None:
     nn.init.zeros_(bias)
 
 
+def _gaussian(head_outputs: Tensor) -> tuple[Tensor, Tensor]:
+    mean, log_std = head_outputs.chunk(2, dim=-1)
+    return mean, log_std.clamp(*LOG_STD_RANGE).exp()
+
+
 class _EncoderAndHead(TensorDictModuleBase):
     encoder: HistoryEncoder
     head: nn.Module
@@ -57,13 +62,15 @@ class RecurrentActor(_EncoderAndHead):
         return tape.update(dict(zip(self.out_keys, self.gaussian(self.encoder(tape)), strict=True)))
 
     def gaussian(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        mean, log_std = self.head(features).chunk(2, dim=-1)
-        return mean, log_std.clamp(*LOG_STD_RANGE).exp()
+        return _gaussian(self.head(features))
 
     def sample(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """A differentiable action [..., A] and its log-probability [...]."""
+        return self.draw(self.head(features))
+
+    def draw(self, head_outputs: Tensor) -> tuple[Tensor, Tensor]:
         # log_prob(rsample()) would invert tanh, which goes wrong once it saturates.
-        action, log_prob = TanhNormal(*self.gaussian(features)).rsample_and_log_prob()
+        action, log_prob = TanhNormal(*_gaussian(head_outputs)).rsample_and_log_prob()
         return action, log_prob
 
     def act(self, features: Tensor, deterministic: bool) -> Tensor:

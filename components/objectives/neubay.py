@@ -13,6 +13,8 @@ from offbeat.components.errors import SettingError
 from offbeat.components.modules.recurrent import RecurrentActor, RecurrentCritic
 from offbeat.components.objectives.tapes import masked_mean, swapping, target_successors
 
+POLICY, NEXT_POLICY = "actor_head", "next_actor_head"  # the keys that `with_policy` adds
+
 
 class NEUBAYLoss(LossModule):
     """Each loss is w × its mean over real steps + (1 − w) × its mean over imagined ones.
@@ -90,7 +92,20 @@ class NEUBAYLoss(LossModule):
         pass
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
-        return self.qvalue_loss(tensordict).update(self.actor_loss(tensordict))
+        tape = self.with_policy(tensordict)
+        return self.qvalue_loss(tape).update(self.actor_loss(tape))
+
+    def with_policy(self, tape: TensorDictBase) -> TensorDictBase:
+        """A copy of the tape with π at each row and at its successor, for both losses.
+
+        The actor stands still until its own loss, so it need read the tape only once.
+        """
+        now = self._policy(tape)
+        if self.actor.encoder.memory is None:
+            following = self._next_policy(tape)
+        else:
+            following = now.detach().roll(-1, dims=0)
+        return tape.copy().update({POLICY: now, NEXT_POLICY: following})
 
     def qvalue_loss(self, tape: TensorDictBase) -> TensorDictBase:
         """The Huber loss of Q(h, a) − y, averaged over the heads."""
@@ -109,7 +124,7 @@ class NEUBAYLoss(LossModule):
         critic = self.qvalue_network
         with torch.no_grad():
             features = critic.encoder(tape)
-        action, log_prob = self.actor.sample(self.actor.encoder(tape))
+        action, log_prob = self.actor.draw(self._policy(tape))
         with swapping(critic.head, self.qvalue_network_params.detach()):
             value = critic.values(features, action).mean(0)
         alpha, entropy = self.log_alpha.exp(), -log_prob.detach()
@@ -124,7 +139,7 @@ class NEUBAYLoss(LossModule):
     def _target(self, tape: TensorDictBase) -> Tensor:
         """y = r + γ (1 − terminated) (min over sampled heads of Q′(h′, a′) − α log π(a′|h′))."""
         critic, keys = self.qvalue_network, self.tensor_keys
-        action, log_prob = self.actor.sample(self.actor.encoder.successors(tape))
+        action, log_prob = self.actor.draw(self._next_policy(tape))
         weights = self.target_qvalue_network_params
         features = target_successors(critic.encoder, weights, tape)
         heads = torch.rand(critic.count, device=action.device).topk(self.sampled_heads).indices
@@ -133,6 +148,15 @@ class NEUBAYLoss(LossModule):
         goes_on = 1 - tape["next", keys.terminated][:, 0].to(least.dtype)
         soft_value = least - self.log_alpha.exp() * log_prob
         return tape["next", keys.reward][:, 0] + self.gamma * goes_on * soft_value
+
+    def _policy(self, tape: TensorDictBase) -> Tensor:
+        known = tape.get(POLICY, None)
+        return self.actor.head(self.actor.encoder(tape)) if known is None else known
+
+    @torch.no_grad()
+    def _next_policy(self, tape: TensorDictBase) -> Tensor:
+        known = tape.get(NEXT_POLICY, None)
+        return self.actor.head(self.actor.encoder.successors(tape)) if known is None else known
 
     def _masks(self, tape: TensorDictBase, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         """The real and the imagined steps [T]. A row that only closes an episode is neither."""

@@ -15,9 +15,12 @@ class Averages:
 
     def add(self, metrics: Mapping[str, torch.Tensor | float]) -> None:
         for name, value in metrics.items():
-            if isinstance(value, torch.Tensor):
-                value = value.detach().double()
-            self._sums[name] = self._sums.get(name, 0.0) + value
+            total = self._sums.get(name, 0.0)
+            if isinstance(value, torch.Tensor) and isinstance(total, torch.Tensor):
+                total.add_(value.detach())
+            else:
+                own = value.detach().double() if isinstance(value, torch.Tensor) else value
+                self._sums[name] = total + own
             self._counts[name] = self._counts.get(name, 0) + 1
 
     def means(self) -> dict[str, float]:

@@ -51,6 +51,11 @@ class Hardware:
     def hidden_dtype(self) -> torch.dtype | None:
         return torch.bfloat16 if self.precision == "bf16" else None
 
+    @property
+    def captures(self) -> bool:
+        """Whether fixed steps are replayed as CUDA graphs."""
+        return self.compile and self.device.type == "cuda"
+
     def free_memory(self) -> int:
         if self.device.type == "cuda":
             unused = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(

@@ -10,7 +10,7 @@ from tensordict import TensorDictBase
 from offbeat.components.data.journal import Journal
 from offbeat.components.data.tapes import TapeBuffer
 from offbeat.components.envs.imagined import AnyPolicy, ImaginedEnv
-from offbeat.components.envs.rollouts import imagine
+from offbeat.components.envs.rollouts import Unroll, UnrollCaptured, imagine, unroll_shrinking
 from offbeat.components.errors import NonFiniteError, SettingError
 from offbeat.components.modules.scalers import Scalers
 
@@ -22,6 +22,7 @@ class ImaginedBatches:
         policy: acts in the rollouts, so it should share the learner's weights, and sample.
         scalers: bring the rollouts to the networks' units.
         journal: a folder for the buffer's rows, which checkpoints need. Each adds only the new.
+        capture: on a GPU, replay each imagined step as one CUDA graph.
 
     Example:
         >>> buffer = TapeBuffer(10**6, observation_size=3, action_size=1)
@@ -39,9 +40,11 @@ class ImaginedBatches:
         rollouts: int = 100,
         update_ratio: float = 0.05,
         journal: Path | None = None,
+        capture: bool = False,
     ) -> None:
         self.env, self.policy, self.scalers, self.buffer = env, policy, scalers, buffer
         self.rollouts = rollouts
+        self._unroll: Unroll = UnrollCaptured() if capture else unroll_shrinking
         self.update_ratio = Fraction(str(update_ratio))  # in floats, 0.05 × 60 exceeds 3
         self._journal = Journal(buffer, Path(journal)) if journal else None
         self._batches_left = 0
@@ -51,10 +54,13 @@ class ImaginedBatches:
         if self._batches_left == 0:
             self._imagine()
         self._batches_left -= 1
-        return self.buffer.sample().to(self.env.device)
+        batch, device = self.buffer.sample(), self.env.device
+        if device.type == "cuda":  # from pinned memory, the copy does not wait for the GPU
+            return batch.apply(lambda own: own.pin_memory().to(device, non_blocking=True))
+        return batch
 
     def _imagine(self) -> None:
-        rollouts = imagine(self.env, self.policy, self.rollouts)
+        rollouts = imagine(self.env, self.policy, self.rollouts, self._unroll)
         steps = len(rollouts.episodes)
         if steps == 0:
             raise NonFiniteError(

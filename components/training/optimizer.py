@@ -7,18 +7,20 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
+from offbeat.components import devices
 from offbeat.components.errors import SettingError
-from offbeat.components.modules.window import SlidingWindow
+from offbeat.components.modules.window import SlidingWindow, runs
 
 State = dict[str, Tensor]
-Group = dict[str, Any]
+Stack = tuple[Tensor, Tensor, State]  # the weights, their gradient and their state
+Betas = tuple[float, float]
 
 
 class WindowedAdam(torch.optim.Optimizer):
     """One Adam for each critic in a stack, stepped only while that critic is in the window.
 
     A plain Adam would go on moving the others by momentum, though their gradient is zero. Here
-    their weights, moments and step counts stay exactly as they are.
+    their weights, moments and step counts stay exactly as they are. `compile` fuses a GPU's step.
 
     Example:
         >>> from offbeat.components import SlidingWindow
@@ -37,8 +39,11 @@ class WindowedAdam(torch.optim.Optimizer):
         lr: float = 3e-4,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
+        *,
+        compile: bool = False,
     ) -> None:
         self.window = window
+        self._indexed_step = torch.compile(indexed_step, dynamic=False) if compile else indexed_step
         super().__init__(params, {"lr": lr, "betas": betas, "eps": eps})
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
@@ -66,17 +71,28 @@ class WindowedAdam(torch.optim.Optimizer):
             loss = closure() if closure else None
         members = self.window.active
         for group in self.param_groups:
-            for stack in group["params"]:
-                if stack.grad is not None:
-                    # A GPU would have to stop to tell the host which critics to loop over.
-                    adam_step = fused_step if stack.is_cpu else indexed_step
-                    adam_step(stack, stack.grad, self.state[stack], members.to(stack.device), group)
+            stacks = [
+                (p.data, p.grad, self.state[p]) for p in group["params"] if p.grad is not None
+            ]
+            if stacks:
+                first = stacks[0][0]
+                adam_step = fused_step if devices.on_host(first) else self._indexed_step
+                adam_step(
+                    stacks, members.to(first.device), group["lr"], group["betas"], group["eps"]
+                )
         return loss
 
 
-def indexed_step(stack: Tensor, grad: Tensor, state: State, members: Tensor, group: Group) -> None:
-    """Adam on `stack[members]`, in tensor operations of fixed shapes."""
-    (beta1, beta2), grad = group["betas"], grad[members]
+def indexed_step(stacks: list[Stack], members: Tensor, lr: float, betas: Betas, eps: float) -> None:
+    """Adam on each `stack[members]`, in tensor operations of fixed shapes."""
+    for stack, grad, state in stacks:
+        _indexed_step(stack, grad[members], state, members, lr, betas, eps)
+
+
+def _indexed_step(
+    stack: Tensor, grad: Tensor, state: State, members: Tensor, lr: float, betas: Betas, eps: float
+) -> None:
+    beta1, beta2 = betas
     step = state["step"][members] + 1
     mean = state["exp_avg"][members].lerp_(grad, 1 - beta1)
     square = state["exp_avg_sq"][members].lerp_(grad.square(), 1 - beta2)
@@ -85,32 +101,40 @@ def indexed_step(stack: Tensor, grad: Tensor, state: State, members: Tensor, gro
     state["exp_avg_sq"][members] = square
 
     step = step.double().view(-1, *[1] * (stack.ndim - 1))
-    rate = (group["lr"] / (1 - beta1**step)).to(stack.dtype)
+    rate = (lr / (1 - beta1**step)).to(stack.dtype)
     correction = (1 - beta2**step).rsqrt().to(stack.dtype)
-    stack[members] -= rate * mean / (square.sqrt() * correction + group["eps"])
+    stack[members] -= rate * mean / (square.sqrt() * correction + eps)
 
 
-def fused_step(stack: Tensor, grad: Tensor, state: State, members: Tensor, group: Group) -> None:
-    """The same in place, by PyTorch's fused Adam on a view of each member."""
-    indices = members.tolist()
+def fused_step(stacks: list[Stack], members: Tensor, lr: float, betas: Betas, eps: float) -> None:
+    """The same in place, by PyTorch's fused Adam on views.
 
-    def views(tensor: Tensor) -> list[Tensor]:
-        rows = tensor.unbind()
-        return [rows[index] for index in indices]
-
+    Critics that stand side by side and have made as many steps share one view.
+    """
+    lists: list[list[Tensor]] = [[], [], [], [], []]
+    listed = sorted(members.tolist())
+    for stack, grad, state in stacks:
+        steps = state["step"].clone()
+        for rows in runs(listed, steps.tolist()):
+            tensors = (stack, grad, state["exp_avg"], state["exp_avg_sq"])
+            for own, view in zip(
+                lists, [*(t[rows] for t in tensors), steps[rows.start]], strict=True
+            ):
+                own.append(view)
+        state["step"][members] += 1
     adam(
-        params=views(stack),
-        grads=views(grad),
-        exp_avgs=views(state["exp_avg"]),
-        exp_avg_sqs=views(state["exp_avg_sq"]),
+        params=lists[0],
+        grads=lists[1],
+        exp_avgs=lists[2],
+        exp_avg_sqs=lists[3],
         max_exp_avg_sqs=[],
-        state_steps=views(state["step"]),
+        state_steps=lists[4],
         fused=True,
         amsgrad=False,
-        beta1=group["betas"][0],
-        beta2=group["betas"][1],
-        lr=group["lr"],
+        beta1=betas[0],
+        beta2=betas[1],
+        lr=lr,
         weight_decay=0.0,
-        eps=group["eps"],
+        eps=eps,
         maximize=False,
     )

@@ -54,6 +54,9 @@ class PhasedStepper(OptimizationStepper):
 
     The `state_dict` holds the loss, the optimisers and everything in `after`.
 
+    Args:
+        shared: adds to the batch what several phases need, such as `NEUBAYLoss.with_policy`.
+
     Example:
         >>> stepper = PhasedStepper(loss, [
         ...     Phase(loss.qvalue_loss, [critic_optimizer], after=[SoftUpdate(loss, tau=0.005)]),
@@ -61,19 +64,29 @@ class PhasedStepper(OptimizationStepper):
         ... ])  # doctest: +SKIP
     """
 
-    def __init__(self, loss: LossModule, phases: Sequence[Phase], *, compile: bool = False) -> None:
+    def __init__(
+        self,
+        loss: LossModule,
+        phases: Sequence[Phase],
+        *,
+        shared: Callable[[TensorDictBase], TensorDictBase] | None = None,
+        compile: bool = False,
+    ) -> None:
         self.loss, self.phases = loss, list(phases)
         self.optimizers = [optimizer for phase in phases for optimizer in phase.optimizers]
         self.after = [part for phase in phases for part in phase.after]
         self._losses = [phase.total_and_metrics for phase in phases]
+        self._shared = shared
         if compile:
             # With PyTorch's own random kernels, compiling changes the rounding and nothing else.
             options: dict[str, Any] = {"fallback_random": True}
             self._losses = [torch.compile(f, dynamic=False, options=options) for f in self._losses]
+            self._shared = shared and torch.compile(shared, dynamic=False, options=options)
 
     def update(self, batch: TensorDictBase) -> dict[str, Tensor]:
         """Learn from one batch. Returns the loss's outputs as scalars, still on the device."""
         metrics: dict[str, Tensor] = {}
+        batch = self._shared(batch) if self._shared else batch
         for phase, losses in zip(self.phases, self._losses, strict=True):
             total, own = losses(batch)
             total.backward()

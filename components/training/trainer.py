@@ -14,10 +14,12 @@ from tensordict import TensorDict, TensorDictBase
 from torchrl.checkpoint import GlobalRNGState
 from torchrl.trainers import Trainer
 
+from offbeat.components.data.batches import Batches
 from offbeat.components.errors import DataError, NonFiniteError, SettingError, StopRequested
 from offbeat.components.modules.policy import SavablePolicy
 from offbeat.components.progress import progress_bar
 from offbeat.components.training.averages import Averages
+from offbeat.components.training.capture import CapturedStepper
 from offbeat.components.training.checkpoints import Checkpoints
 from offbeat.components.training.metrics import MetricLog, check_logger
 from offbeat.components.training.run_folder import RunFolder
@@ -68,6 +70,8 @@ class OfflineTrainer(Trainer):
     Args:
         policy: is scored by `evaluation`, and saved in the folder at each checkpoint.
         logger: `csv`, or `tensorboard` or `wandb` beside it; `config` is shown in wandb.
+        capture: on a GPU, replay each update as one CUDA graph. The loss must be compiled, have
+            fixed shapes and read no value on the host. Hooks do not see a batch from `Batches`.
 
     Example:
         >>> trainer = OfflineTrainer(
@@ -90,6 +94,7 @@ class OfflineTrainer(Trainer):
         logger: str = "csv",
         config: Mapping[str, Any] | None = None,
         progress: bool = True,
+        capture: bool = False,
     ) -> None:
         check_logger(logger)
         if min(updates, every.log, every.evaluation, every.checkpoint) < 1:
@@ -98,13 +103,14 @@ class OfflineTrainer(Trainer):
             raise SettingError("An evaluation needs a policy.")
         if folder and policy is not None and not isinstance(policy, SavablePolicy):
             raise SettingError("Only a Policy or a RecurrentPolicy can be saved in a folder.")
+        drawn_inside = batches if capture and isinstance(batches, Batches) else None
         super().__init__(
             collector=_Ticks(),
             total_frames=updates,
             frame_skip=1,
             optim_steps_per_batch=1,
             loss_module=stepper.loss,
-            optimization_stepper=stepper,
+            optimization_stepper=CapturedStepper(stepper, drawn_inside) if capture else stepper,
             progress_bar=False,
             auto_log_optim_steps=False,
         )
@@ -118,7 +124,8 @@ class OfflineTrainer(Trainer):
         self.register_module("batches", batches)
         self.register_module("averages", self._averages)
         self.register_module("rng", GlobalRNGState())
-        self.register_op("process_optim_batch", lambda _: batches.sample())
+        if drawn_inside is None:
+            self.register_op("process_optim_batch", lambda _: batches.sample())
         self.register_op("post_optim_complete_log", lambda _, metrics: self._averages.add(metrics))
         self.register_op("post_steps", self._after_update)
 

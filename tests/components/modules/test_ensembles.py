@@ -6,6 +6,8 @@ from torchrl.modules import MLP
 
 from helpers import random_batch
 from offbeat import components as parts
+from offbeat.components.modules import critic_groups, products
+from offbeat.components.modules.closed_form import in_precision
 from small_agent import make_stepper
 
 MEMBERS = torch.tensor([3, 4, 0])
@@ -30,11 +32,26 @@ def twins(hidden, dtype, hidden_dtype=None, plain_dtype=None):
     return outputs_and_gradients(fast, *inputs), outputs_and_gradients(plain, *inputs)
 
 
+@pytest.fixture(params=[1, 2, 99])
+def groups(request, monkeypatch):
+    """How many critics are taken at a time. A GPU takes all."""
+    monkeypatch.setattr(critic_groups, "group_size", lambda *_: request.param)
+
+
+@pytest.mark.usefixtures("groups")
+def test_onednn_gives_the_same(monkeypatch):
+    monkeypatch.setattr(products, "PREFERS_ONEDNN", torch.backends.mkldnn.is_available())
+    monkeypatch.setattr(products, "MIN_SIDE", 4)
+    assert_close(*twins((8, 5, 7), torch.float32), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.usefixtures("groups")
 @pytest.mark.parametrize("hidden", [(7,), (8, 5), (8, 8, 8), (4, 9, 3, 6)])
 def test_the_closed_form_is_autograd(hidden):
     assert_close(*twins(hidden, torch.float64), rtol=1e-9, atol=1e-9)
 
 
+@pytest.mark.usefixtures("groups")
 def test_bfloat16_is_as_exact_as_autograds_and_returns_float32():
     def errors(plain_dtype):
         fast, plain = twins((32, 32, 32), torch.float32, torch.bfloat16, plain_dtype)
@@ -48,11 +65,13 @@ def test_bfloat16_is_as_exact_as_autograds_and_returns_float32():
 
 
 def test_bfloat16_spares_the_first_layer_and_the_output():
-    layers = parts.FastReluEnsemble(5, 4, 2, hidden_dtype=torch.bfloat16).layers(MEMBERS)
-    assert [weight.dtype == torch.bfloat16 for weight, _ in layers] == [False, True, True, False]
+    lowered = in_precision(list(parts.FastReluEnsemble(5, 4, 2).parameters()), torch.bfloat16)
+    assert [place for place, own in enumerate(lowered) if own.dtype == torch.bfloat16] == [1, 2]
 
 
-def test_work_follows_the_window_and_not_the_ensemble():
+def test_work_follows_the_window_and_not_the_ensemble(monkeypatch):
+    monkeypatch.setattr(critic_groups, "group_size", lambda *_: 2)
+
     def flops(shape, **options):
         stepper = make_stepper(shape, **options)
         with torch.profiler.profile(with_flops=True) as profile:

@@ -5,15 +5,14 @@ import torch
 from torch.testing import assert_close
 
 from helpers import random_batch
-from offbeat.components import SlidingWindow, WindowedAdam
-from offbeat.components.training import optimizer as module
+from offbeat.components import SlidingWindow, WindowedAdam, devices
 from small_agent import make_stepper
 
 
-@pytest.fixture(params=["fused_step", "indexed_step"], autouse=True)
+@pytest.fixture(params=[True, False], autouse=True)
 def each_kernel(request, monkeypatch):
     """The CPU takes the GPU's route too."""
-    monkeypatch.setattr(module, "fused_step", getattr(module, request.param))
+    monkeypatch.setattr(devices, "on_host", lambda _: request.param)
 
 
 def test_critics_outside_the_window_stay_exactly_still():

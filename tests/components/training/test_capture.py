@@ -1,0 +1,125 @@
+"""Replayed updates against plain ones: on a GPU, or else under a graph's rules on the CPU."""
+
+import logging
+
+import pytest
+import torch
+from tensordict import TensorDict
+from torch.testing import assert_close
+
+from graph_twin import act_as_a_gpu
+from helpers import random_batch
+from offbeat import components as parts
+from offbeat.components.envs.rollouts import UnrollCaptured
+from offbeat.components.graphs import Replayed
+from offbeat.components.modules.terminals import TerminalReward
+from offbeat.pipelines import neubay, swdg
+from offbeat.pipelines.launch import load_preset
+
+SMALL = ["actor.hidden=[8]", "critics.hidden=[8,8]", "train.updates=9"]
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def hardware(request, monkeypatch, caplog):
+    torch.compiler.reset()
+    if request.param == "cpu":
+        act_as_a_gpu(monkeypatch)
+    yield parts.Hardware.choose(request.param, "fp32", compile=request.param == "cuda")
+    assert "no CUDA graph" not in "".join(own.message for own in caplog.get_records("call"))
+
+
+def assert_alike(hardware, make_trainer):
+    def outcome(capture):
+        torch.manual_seed(0)
+        trainer = make_trainer(capture=capture, progress=False)
+        metrics = {name: mean for name, mean in trainer.train().items() if "time/" not in name}
+        return metrics, list(trainer.loss_module.parameters())
+
+    tolerance = 1e-3 if hardware.compile else 0
+    assert_close(outcome(True), outcome(False), rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.parametrize("options", [[], ["eta=0", "cloning=2", "max_q_samples=3"]])
+def test_swdg_with_its_sampling_and_its_window(hardware, options):
+    settings = load_preset("swdg", swdg.SWDGSettings, "quickstart", SMALL + options)
+
+    def make_trainer(**options):
+        stepper = swdg.make_agent(settings, 4, 2, hardware)[1]
+        batches = parts.Batches(random_batch(99), 16, device=hardware.device)
+        return parts.OfflineTrainer(stepper, batches, updates=9, **options)
+
+    assert_alike(hardware, make_trainer)
+
+
+@pytest.mark.parametrize("memory", ["lru", "none"])
+def test_neubay_with_its_decaying_rates(hardware, memory):
+    overrides = [*SMALL, f"memory={memory}", "encoder.width=8"]
+    settings = load_preset("neubay", neubay.NEUBAYSettings, "quickstart", overrides)
+
+    def make_trainer(**options):
+        buffer = parts.TapeBuffer(999, 4, 2, batch_size=32, tapes=memory != "none")
+        buffer.extend(random_batch(99).set("real", torch.rand(99, 1) < 0.5))
+        buffer.append_transform(lambda tape: tape.to(hardware.device))
+        stepper = neubay.make_agent(settings, 4, 2, hardware)[1]
+        return parts.OfflineTrainer(stepper, buffer, updates=9, **options)
+
+    assert_alike(hardware, make_trainer)
+
+
+def test_the_world_model_across_epochs(hardware):
+    def make_trainer(**options):
+        world = parts.WorldEnsemble(3, 4, 2, (8,)).to(hardware.device)
+        options |= {"batch_size": 32, "max_epochs": 3, "compile": hardware.compile}
+        return parts.WorldTrainer(world, random_batch(99), **options)
+
+    assert_alike(hardware, make_trainer)
+
+
+@pytest.mark.parametrize("memory", [parts.LSTMMemory, parts.LRUMemory])
+def test_masked_rollouts_are_the_shrinking_ones(hardware, memory, monkeypatch):
+    monkeypatch.setattr(torch, "randn_like", torch.zeros_like)  # or else they would draw apart
+    logged, limits = (
+        parts.load_dataset(parts.record("hopper-random-v2", 300))[:],
+        ([-1.0] * 3, [1.0] * 3),
+    )
+    world = parts.WorldEnsemble(3, 11, 3, (8,))
+    world.standardize(logged)
+    world.network.weights[-1].data *= 0.1
+    options = {
+        "terminates": parts.termination_rule("hopper"),
+        "terminal_reward": TerminalReward(logged),
+    }
+    env = parts.ImaginedEnv(world.to(hardware.device), logged, *limits, step_limit=40, **options)
+    actor = parts.RecurrentActor(parts.HistoryEncoder(11, 3, memory(8)), (8,))
+    policy, unroll = (
+        parts.RecurrentPolicy(actor, parts.Scalers(11, *limits)).to(hardware.device),
+        UnrollCaptured(),
+    )
+    for seed in range(2):  # the second round finds the graph recorded, and the policy changed
+        torch.manual_seed(seed)
+        masked = parts.imagine(env, policy, 30, unroll)
+        torch.manual_seed(seed)
+        plain = parts.imagine(env, policy, 30)
+        assert_close(masked.episodes.to_dict(), plain.episodes.to_dict(), rtol=1e-3, atol=1e-3)
+        assert_close((masked.horizons, masked.endings), (plain.horizons, plain.endings))
+        assert len(plain.endings.unique()) > 1
+        assert plain.horizons.max() > 16
+        actor.head[-1].bias.data += 1
+
+
+def test_what_cannot_be_recorded_runs_as_it_is(monkeypatch, caplog):
+    act_as_a_gpu(monkeypatch)
+    count = torch.zeros(())
+    counting = Replayed(lambda _: TensorDict(seen=torch.tensor(count.add_(1).item())), count.device)
+    with caplog.at_level(logging.WARNING):
+        assert [counting(TensorDict())["seen"].item() for _ in range(6)] == [1, 2, 3, 4, 5, 6]
+    assert "no CUDA graph" in caplog.text
+
+
+def test_the_twin_catches_a_count_that_is_kept_in_python(monkeypatch):
+    act_as_a_gpu(monkeypatch)
+    counts = iter(range(9))
+    counting = Replayed(
+        lambda _: TensorDict(seen=torch.zeros(()) + next(counts)), torch.device("cpu")
+    )
+    assert [counting(TensorDict())["seen"].item() for _ in range(6)] == [0, 1, 2, 3, 3, 3]
