@@ -22,7 +22,9 @@ lint: $(INSTALLED)
 
 benchmark: $(INSTALLED)
 	$(BIN)/python benchmarks/swdg_update.py
+	$(BIN)/python benchmarks/swdg_scaling.py
 	$(BIN)/python benchmarks/neubay_steps.py
+	$(BIN)/python benchmarks/overhead.py swdg halfcheetah_medium
 
 # The CUDA tests, the benchmarks, then hopper-medium for GPU_SECONDS. DATA is a local file, if any.
 GPU_SECONDS ?= 300

@@ -8,12 +8,13 @@ from tensordict import TensorDict
 
 from offbeat import components as parts
 from offbeat.components.envs.spaces import spaces_of
+from offbeat.components.graphs import Replayed
 from offbeat.components.training.hardware import has_bfloat16
 from offbeat.pipelines.imagining import compile_rollouts
 from offbeat.pipelines.launch import load_preset
 from offbeat.pipelines.neubay import make_agent
 from offbeat.pipelines.neubay_settings import NEUBAYSettings
-from timing import Case, Tables, run
+from timing import Case, Tables, run, updating
 
 MODES = {
     "float32, uncompiled": ("fp32", False),
@@ -40,14 +41,18 @@ def make_tables(preset: str, device: torch.device) -> Tables:
         own = load_preset("neubay", NEUBAYSettings, preset, [f"memory={memory}"])
         buffer = parts.TapeBuffer(10_000, *sizes, settings.train.batch_size)
         for steps in EPISODE_STEPS:
-            buffer.extend(logged[:steps].set(("next", "done"), torch.zeros(steps, 1).bool()))
+            episode = logged[:steps].set(("next", "done"), torch.zeros(steps, 1).bool())
+            buffer.extend(
+                episode.set(("next", "observation"), logged["observation"][1 : steps + 1])
+            )
         _, stepper = make_agent(own, *sizes, hardware)
-        return lambda: stepper.update(buffer.sample().to(device))
+        buffer.append_transform(lambda tape: tape.to(device))
+        return updating(stepper, buffer, hardware.captures and memory == "lru")
 
     def world_batch(hardware: parts.Hardware) -> Case:
         world = make_world(settings.world.members, hardware)
         trainer = parts.WorldTrainer(world, logged, compile=hardware.compile)
-        return lambda: trainer.optimization_stepper.update(trainer.epochs.sample())
+        return updating(trainer.optimization_stepper, trainer.epochs, hardware.captures)
 
     def imagined_step(hardware: parts.Hardware) -> Case:
         """The policy, every member's prediction for U, and the endings, for a full batch."""
@@ -63,11 +68,17 @@ def make_tables(preset: str, device: torch.device) -> Tables:
             actor, parts.Scalers(sizes[0], *limits).to(device), deterministic=False
         )
         state = env.reset(TensorDict(batch_size=[settings.rollouts.count], device=device))
+        if hardware.captures:
+            replayed = Replayed(lambda own: env.transition(policy(own.copy())), device)
+            state = env.step_mdp(env.step(policy(state))).detach()  # with the policy's memory
+            return torch.no_grad()(lambda: replayed(state).clone())
         return torch.no_grad()(lambda: env.step_mdp(env.step(policy(state.copy()))))
 
-    def modes(make: Callable[[parts.Hardware], Case], prefix: str = "") -> dict[str, Case]:
+    def modes(
+        make: Callable[[parts.Hardware], Case], prefix: str = ""
+    ) -> dict[str, Callable[[], Case]]:
         return {
-            prefix + name: make(parts.Hardware.choose(str(device), precision, compile))
+            prefix + name: partial(make, parts.Hardware.choose(str(device), precision, compile))
             for name, (precision, compile) in MODES.items()
             if precision != "bf16" or has_bfloat16(device)
         }

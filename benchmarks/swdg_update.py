@@ -1,56 +1,67 @@
 """Time a whole update at a preset's size, beside plain float32 autograd EDAC."""
 
-import torch
+from functools import cache, partial
 
-from offbeat.components import Batches, Hardware, find_task, load_dataset, record
-from offbeat.components.envs.spaces import spaces_of
+import torch
+from tensordict import TensorDictBase
+
+from offbeat.components import Batches, Hardware, load_dataset, record
 from offbeat.components.training.hardware import has_bfloat16
 from offbeat.pipelines.launch import load_preset
 from offbeat.pipelines.swdg import make_agent
 from offbeat.pipelines.swdg_settings import SWDGSettings
 from plain_edac import PlainEDAC
-from timing import Case, Tables, run
+from timing import Case, Tables, run, updating
 
-BASELINE = "plain EDAC, float32"
+# Each adds one thing to the one before.
 CASES = {
-    "SWDG, float32": ["precision=fp32"],
-    "SWDG, bfloat16": ["precision=bf16"],
-    "SWDG, float32, uncompiled": ["precision=fp32", "compile=false"],
-    "SWDG, float32, uncompiled, autograd": [
-        "precision=fp32",
-        "compile=false",
-        "critics.gradient=autograd",
-    ],
-    "our EDAC, float32": ["precision=fp32", "algorithm=edac"],
+    "our EDAC, autograd": "algorithm=edac critics.gradient=autograd",
+    "our EDAC": "algorithm=edac",
+    "SWDG": "",
+    "SWDG, bfloat16": "precision=bf16",
 }
+
+
+@cache
+def random_steps(task: str | None) -> TensorDictBase:
+    return load_dataset(record(str(task), steps=20_000))[:]
+
+
+def setting(
+    preset: str, overrides: str, device: torch.device
+) -> tuple[SWDGSettings, Batches, tuple[int, int]]:
+    settings = load_preset("swdg", SWDGSettings, preset, ["precision=fp32", *overrides.split()])
+    logged = random_steps(settings.data.name)
+    sizes = (logged["observation"].shape[1], logged["action"].shape[1])
+    return settings, Batches(logged, settings.train.batch_size, device=device), sizes
+
+
+def plain(preset: str, device: torch.device) -> Case:
+    settings, batches, sizes = setting(preset, "", device)
+    agent = PlainEDAC(settings.baselines.edac, *sizes).to(device)
+
+    def update() -> None:
+        batch = batches.sample()
+        outcome = (batch["next", key] for key in ("reward", "observation", "terminated"))
+        agent.update(batch["observation"], batch["action"], *outcome)
+
+    return update
+
+
+def ours(preset: str, overrides: str, device: torch.device) -> Case:
+    settings, batches, sizes = setting(preset, overrides, device)
+    hardware = Hardware.choose(str(device), settings.precision, settings.compile is not False)
+    return updating(make_agent(settings, *sizes, hardware)[1], batches, hardware.captures)
 
 
 def make_tables(preset: str, device: torch.device) -> Tables:
     """Each draws a batch, then steps every optimiser and the targets."""
-    settings = load_preset("swdg", SWDGSettings, preset)
-    spaces = spaces_of(find_task(str(settings.data.name)))
-    sizes = (spaces.observation_size, spaces.action_size)
-    dataset = load_dataset(record(str(settings.data.name), steps=20_000))
-    batches = Batches(dataset[:], settings.train.batch_size, device=device)
-    plain = PlainEDAC(settings.baselines.edac, *sizes).to(device)
-
-    def baseline() -> None:
-        batch = batches.sample()
-        outcome = (batch["next", key] for key in ("reward", "observation", "terminated"))
-        plain.update(batch["observation"], batch["action"], *outcome)
-
-    def ours(overrides: list[str]) -> Case:
-        case = load_preset("swdg", SWDGSettings, preset, overrides)
-        hardware = Hardware.choose(str(device), case.precision, case.compile is not False)
-        _, stepper = make_agent(case, *sizes, hardware)
-        return lambda: stepper.update(batches.sample())
-
     cases = {
-        name: ours(overrides)
+        name: partial(ours, preset, overrides, device)
         for name, overrides in CASES.items()
-        if "precision=bf16" not in overrides or has_bfloat16(device)
+        if "bf16" not in overrides or has_bfloat16(device)
     }
-    return {"SWDG update": {BASELINE: baseline} | cases}
+    return {"SWDG update": {"plain EDAC": partial(plain, preset, device)} | cases}
 
 
 if __name__ == "__main__":

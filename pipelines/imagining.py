@@ -182,6 +182,7 @@ def make_encoder(
 
 
 def compile_rollouts(world: WorldEnsemble, hardware: Hardware) -> None:
+    world.network.freeze()
     if hardware.compile:
         # Outside a graph, the batch shrinks as rollouts finish.
         world.network.compile(dynamic=not hardware.captures)

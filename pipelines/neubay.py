@@ -75,7 +75,7 @@ def make_agent(
     settings: NEUBAYSettings, observation_size: int, action_size: int, hardware: Hardware
 ) -> tuple[RecurrentActor, PhasedStepper]:
     sizes, critics, dtype = (observation_size, action_size), settings.critics, hardware.hidden_dtype
-    actor = RecurrentActor(imagining.make_encoder(settings, *sizes), settings.actor.hidden)
+    actor = RecurrentActor(imagining.make_encoder(settings, *sizes, dtype), settings.actor.hidden)
     encoder = imagining.make_encoder(settings, *sizes, dtype)
     critic = RecurrentCritic(encoder, critics.count, critics.hidden, dtype)
     loss = NEUBAYLoss(

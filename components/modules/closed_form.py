@@ -19,7 +19,12 @@ def values(inputs: Tensor, parameters: Sequence[Tensor]) -> tuple[Tensor, list[T
     (*weights, output), (*biases, offset) = _halves(parameters)
     hidden, activations = inputs.expand(len(output), -1, -1), []
     for weight, bias in zip(weights, biases, strict=True):
-        hidden = product(hidden, weight.mT, bias[:, None]).relu_().to(weights[-1].dtype)
+        hidden = (
+            product(hidden, weight.mT)
+            .add_(bias[:, None].to(weight.dtype))
+            .relu_()
+            .to(weights[-1].dtype)
+        )
         activations.append(hidden)
     return product(output, hidden.to(output.dtype).mT)[:, 0] + offset, activations
 
@@ -43,8 +48,12 @@ def gradients(
     saved: Sequence[Tensor],
     value_grad: Tensor,
     slope_grad: Tensor | None,
+    out: Sequence[Tensor | None],
 ) -> list[Tensor]:
-    """∂L/∂parameters, from e = ∂L/∂Q and t₀ = ∂L/∂slope, if L has a use for the slope."""
+    """∂L/∂parameters, from e = ∂L/∂Q and t₀ = ∂L/∂slope, if L has a use for the slope.
+
+    A hidden layer's weight gradient is written into its entry of `out`, unless that is None.
+    """
     (*weights, output), biases = _halves(parameters)
     activations = [inputs.expand(len(output), -1, -1), *saved[: len(weights) - 1]]
     deltas, tangent = saved[len(weights) - 1 :], slope_grad
@@ -53,7 +62,7 @@ def gradients(
         # 4. ∂L/∂Wₗ = (e ⊙ hₗ₋₁ + tₗ₋₁)ᵀ δₗ and ∂L/∂bₗ = Σ e ⊙ δₗ.
         error = value_grad[..., None].to(weight.dtype)
         sources = error * hidden if tangent is None else torch.addcmul(tangent, error, hidden)
-        weight_grads.append(product(delta.mT, sources))
+        weight_grads.append(product(delta.mT, sources, out[layer]))
         bias_grads.append(product(error.mT, delta)[:, 0])
         # 3. Push the tangent forward: tₗ = Mₗ ⊙ (tₗ₋₁Wₗ).
         if tangent is not None and layer + 1 < len(weights):

@@ -12,8 +12,10 @@ from torch import Tensor
 from torch.library import custom_op
 
 from offbeat.components.modules import closed_form
+from offbeat.components.modules.window import runs
 
-CACHED = 256 * 256  # the activations of one layer that suit a core
+CACHED = 2 * 256 * 256  # the activations of one layer that suit a core
+FRESH_PAGES = 32 << 20  # bytes from which memory always comes anew from the system
 
 
 @torch.compiler.assume_constant_result
@@ -60,23 +62,32 @@ def gradients(
     value_grad: Tensor,
     slope_grad: Tensor | None,
 ) -> list[Tensor]:
-    """Of the whole stacks. NumPy's zeros cost nothing until written, so other critics are free."""
-    grads = [
-        torch.from_numpy(np.zeros(own.nbytes, np.uint8)).view(own.dtype).view(own.shape)
-        for own in stacks
-    ]
-    each = len(stacks) - 3  # of what is saved
+    """Of the whole stacks."""
+    grads, each = [_zeros_beside(members, stack) for stack in stacks], len(stacks) - 3
     for group, (place, own) in enumerate(_groups(stacks, members, size, dtype)):
         rows, kept = (
             slice(group * size, (group + 1) * size),
             saved[group * each : (group + 1) * each],
         )
         tangent = None if slope_grad is None else slope_grad[rows]
-        for grad, part in zip(
-            grads, closed_form.gradients(inputs, own, kept, value_grad[rows], tangent), strict=True
-        ):
-            grad[place] = part.to(grad.dtype)
+        views = [grad[place] if isinstance(place, slice) else None for grad in grads]
+        parts = closed_form.gradients(inputs, own, kept, value_grad[rows], tangent, views)
+        for grad, view, part in zip(grads, views, parts, strict=True):
+            if part is not view:
+                grad[place] = part.to(grad.dtype)
     return grads
+
+
+def _zeros_beside(members: Tensor, stack: Tensor) -> Tensor:
+    """Like `stack`, with zeros for the other critics."""
+    if stack.nbytes > FRESH_PAGES:  # NumPy's zeros then cost nothing until they are written
+        return (
+            torch.from_numpy(np.zeros(stack.nbytes, np.uint8)).view(stack.dtype).view(stack.shape)
+        )
+    grad, others = stack.new_empty(stack.shape), set(range(len(stack))) - set(members.tolist())
+    for rows in runs(sorted(others), [0] * len(stack)):
+        grad[rows].zero_()
+    return grad
 
 
 @custom_op("offbeat::critic_own_slopes", mutates_args=())

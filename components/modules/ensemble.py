@@ -130,8 +130,7 @@ class ReluEnsemble(Ensemble):
             for weight, bias in zip(self.weights, self.biases, strict=True)
         )
         dtype = self.hidden_dtype if self.hidden_dtype and len(layers) > 1 else hidden.dtype
-        hidden = hidden.expand(len(members), -1, -1)
         for weight, bias in layers:
             weight, bias = weight.to(hidden.dtype), bias.to(hidden.dtype)
-            hidden = torch.baddbmm(bias[:, None], hidden, weight.mT).relu().to(dtype)
+            hidden = (hidden @ weight.mT + bias[:, None]).relu().to(dtype)
         return (hidden * output).sum(-1) + offset

@@ -121,7 +121,9 @@ class _ValueAndSlope(torch.autograd.Function):
         if size:
             grads = critic_groups.gradients(inputs, stacks, members, size, dtype, *given)
         else:
-            own = closed_form.gradients(inputs, _selected(stacks, members, dtype), *given)
+            own = closed_form.gradients(
+                inputs, _selected(stacks, members, dtype), *given, [None] * count
+            )
             grads = [_spread(grad, members, stack) for grad, stack in zip(own, stacks, strict=True)]
         input_grad = (value_grad[..., None] * slope).sum(0) if ctx.needs_input_grad[0] else None
         return input_grad, None, None, None, None, *grads

@@ -108,7 +108,8 @@ class LRUMemory(Memory):
 
     Args:
         states: complex states in each layer; half the width by default.
-        hidden_dtype: the precision of the matrix products. The recurrence keeps the weights' own.
+        hidden_dtype: the precision of the matrix products along a tape. The recurrence, and a
+            single step, keep the weights' own.
 
     Example:
         >>> LRUMemory(width=16)(torch.zeros(5, 16), torch.arange(5) % 3 == 0).shape
@@ -165,7 +166,7 @@ class _LRULayer(nn.Module):
         self, inputs: Tensor, keep: Tensor | None = None, before: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         """The outputs and h: along a tape with `keep`, or one step on from the states `before`."""
-        dtype, x = self.hidden_dtype, self.norm(inputs)
+        dtype, x = self.hidden_dtype if before is None else None, self.norm(inputs)
         radius, phase = (-self.nu.exp()).exp(), self.theta.exp()
         real, imaginary = radius * phase.cos(), radius * phase.sin()
         gained = self.b * self.log_gain.exp()[:, None]

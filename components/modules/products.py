@@ -13,18 +13,15 @@ PREFERS_ONEDNN = (
 MIN_SIDE = 64  # oneDNN takes longer to start
 
 
-def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
-    """left [m, B, I] @ right [m, I, O] + bias [m, 1, O], for use outside autograd."""
+def product(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
+    """left [m, B, I] @ right [m, I, O], for use outside autograd."""
     if PREFERS_ONEDNN and _suits_onednn(left, right):
-        biases = [None] * len(left) if bias is None else bias[:, 0]
         linear = torch.ops.mkldnn._linear_pointwise
-        parts = [
-            linear(x, w.T, b, "none", [], "") for x, w, b in zip(left, right, biases, strict=True)
-        ]
-        return parts[0][None] if len(parts) == 1 else torch.stack(parts)
-    if bias is None:
-        return torch.bmm(left, right)
-    return torch.baddbmm(bias.to(left.dtype), left, right)
+        parts = [linear(x, w.T, None, "none", [], "") for x, w in zip(left, right, strict=True)]
+        return parts[0][None] if len(parts) == 1 and out is None else torch.stack(parts, out=out)
+    if out is None or out.dtype == left.dtype:
+        return torch.bmm(left, right, out=out)
+    return out.copy_(torch.bmm(left, right))
 
 
 def _suits_onednn(left: Tensor, right: Tensor) -> bool:

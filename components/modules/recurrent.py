@@ -111,7 +111,7 @@ class RecurrentCritic(_EncoderAndHead):
 
     def values(self, features: Tensor, action: Tensor, members: Tensor | None = None) -> Tensor:
         """Q [count, T], or that of the heads `members`."""
-        values: Tensor = self.head(torch.cat([features, action], dim=-1), members)
+        values: Tensor = self.head(features, members, action)
         return values[..., 0]
 
 

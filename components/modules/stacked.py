@@ -10,10 +10,10 @@ from torch.nn.functional import layer_norm, leaky_relu
 
 
 def product(inputs: Tensor, weight: Tensor, dtype: torch.dtype | None) -> Tensor:
-    """inputs @ weight, multiplied in `dtype` and returned in the weight's own."""
+    """inputs @ weight, multiplied in `dtype` and returned in the inputs' own."""
     if dtype is None:
         return inputs @ weight
-    return (inputs.to(dtype) @ weight.to(dtype)).to(weight.dtype)
+    return (inputs.to(dtype) @ weight.to(dtype)).to(inputs.dtype)
 
 
 class _LeakyRelu(torch.autograd.Function):
@@ -28,6 +28,29 @@ class _LeakyRelu(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Tensor:
         return grad * ctx.saved_tensors[0].sign().clamp(min=0.01)
+
+
+class _JoinedProduct(torch.autograd.Function):
+    """`product` of (first, last), where only `last` needs a gradient. Autograd would find all."""
+
+    @staticmethod
+    def forward(ctx: Any, first: Tensor, last: Tensor, weight: Tensor, dtype: Any) -> Tensor:
+        ctx.save_for_backward(weight[:, first.shape[-1] :])
+        return product(_joined(first, last, len(weight)), weight, dtype)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return None, (grad @ ctx.saved_tensors[0].mT).sum(0), None, None
+
+
+def _joined(first: Tensor, last: Tensor, count: int) -> Tensor:
+    return torch.cat([first, last], dim=-1).expand(count, -1, -1)
+
+
+def _first_product(first: Tensor, last: Tensor, weight: Tensor, dtype: Any) -> Tensor:
+    if last.requires_grad and not (first.requires_grad or weight.requires_grad):
+        return _JoinedProduct.apply(first, last, weight, dtype)
+    return product(_joined(first, last, len(weight)), weight, dtype)
 
 
 class StackedMLP(nn.Module):
@@ -60,20 +83,37 @@ class StackedMLP(nn.Module):
             self.gains.append(torch.ones(count, 1, size))
             self.shifts.append(torch.zeros(count, 1, size))
 
-    def forward(self, inputs: Tensor, members: Tensor | None = None) -> Tensor:
-        """[N, B, outputs], from inputs [B, I] or [N, B, I]. With `members`, only theirs."""
+    def freeze(self) -> None:
+        """Stop learning, and hold each block's weights in the precision that they multiply in."""
+        self.requires_grad_(False)
+        for weight in list(self.weights)[self.exact_input : -1]:
+            weight.data = weight.to(self.hidden_dtype or weight.dtype)
+
+    def forward(
+        self, inputs: Tensor, members: Tensor | None = None, action: Tensor | None = None
+    ) -> Tensor:
+        """[N, B, outputs], from inputs [B, I] or [N, B, I]. With `members`, only theirs.
+
+        An `action` [B, A] gives the inputs' last columns. Its gradient alone is cheap.
+        """
 
         def own(stack: Tensor) -> Tensor:
             return stack if members is None else stack.index_select(0, members)
 
         values = inputs
-        for block in range(len(self.weights) - 1):
-            dtype = None if block == 0 and self.exact_input else self.hidden_dtype
-            values = product(values, own(self.weights[block]), dtype) + own(self.biases[block])
+        for block in range(len(self.weights)):
+            weight, is_output = own(self.weights[block]), block == len(self.weights) - 1
+            dtype = None if is_output or (block == 0 and self.exact_input) else self.hidden_dtype
+            if block == 0 and action is not None:
+                values = _first_product(values, action, weight, dtype) + own(self.biases[block])
+            else:
+                values = product(values, weight, dtype) + own(self.biases[block])
+            if is_output:
+                break
             if len(self.gains):
                 values = layer_norm(values, values.shape[-1:])
                 values = values * own(self.gains[block]) + own(self.shifts[block])
             values = (
                 _LeakyRelu.apply(values) if torch.compiler.is_compiling() else leaky_relu(values)
             )
-        return values @ own(self.weights[-1]) + own(self.biases[-1])
+        return values

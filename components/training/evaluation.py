@@ -1,16 +1,23 @@
 """Scoring a policy in its simulator."""
 
 import copy
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
+import gymnasium
+import numpy as np
 import torch
 from tensordict.nn import TensorDictModuleBase
+from torchrl._utils import seed_generator
 from torchrl.collectors import Evaluator
 
 from offbeat.components.envs.simulator import as_torchrl
 from offbeat.components.envs.spaces import make_simulator, spaces_of, with_vectors
 from offbeat.components.envs.tasks import find_task
 from offbeat.components.errors import SettingError
+from offbeat.components.modules.policy import Policy
+from offbeat.components.modules.recurrent_policy import RecurrentPolicy
 
 
 @dataclass
@@ -45,25 +52,52 @@ class Evaluation:
 
     def __call__(self, policy: TensorDictModuleBase) -> dict[str, float]:
         """The mean `return`, `return_std` and `length`, and `score` if the task has references."""
-        with torch.random.fork_rng(devices=[]):
-            simulator = make_simulator(self._task, max_episode_steps=self.step_limit)
-            evaluator = Evaluator(
-                as_torchrl(with_vectors(simulator, getattr(policy, "observation_names", None))),
-                copy.deepcopy(policy).cpu(),
-                num_trajectories=self.episodes,
-                max_steps=self.step_limit,
-                episode_sampling="per_env",
-                dump_video=False,
-            )
-            try:
-                episodes = evaluator.evaluate_episodes(seed=self.seed)
-            finally:
-                evaluator.shutdown()
-        returns = episodes["episode_reward"].double()
+        # TorchRL's Evaluator takes any policy, and several times as long for a step.
+        play = self._play if type(policy) in (Policy, RecurrentPolicy) else self._play_in_torchrl
+        simulator = make_simulator(self._task, max_episode_steps=self.step_limit)
+        with torch.random.fork_rng(devices=[]), torch.no_grad(), simulator:
+            env = with_vectors(simulator, getattr(policy, "observation_names", None))
+            returns, lengths = np.array(list(play(env, copy.deepcopy(policy).cpu())), float).T
         metrics = {
-            "return": returns.mean().item(),
-            "return_std": returns.std(correction=0).item(),
-            "length": episodes["episode_length"].double().mean().item(),
+            "return": float(returns.mean()),
+            "return_std": float(returns.std()),
+            "length": float(lengths.mean()),
         }
         score = self._task.score(metrics["return"])
         return metrics if score is None else metrics | {"score": score}
+
+    def _play(self, env: gymnasium.Env[Any, Any], policy: Any) -> Iterator[tuple[float, int]]:
+        """Each episode's return and length, from the starts that TorchRL would draw."""
+        seed = self.seed
+        for _ in range(self.episodes):
+            torch.default_generator.manual_seed(seed)
+            env.reset(seed=seed)
+            (observation, _), seed = env.reset(), seed_generator(seed)
+            history: tuple[Any, ...] = ()
+            rewards, done = [], False
+            while not done:
+                outcome = policy.act(observation, *history)
+                action = outcome if isinstance(policy, Policy) else outcome[0]
+                observation, reward, terminated, truncated, _ = env.step(action.numpy().copy())
+                history = () if isinstance(policy, Policy) else (outcome[1], action, reward)
+                rewards.append(float(reward))
+                done = terminated or truncated
+            yield sum(rewards), len(rewards)
+
+    def _play_in_torchrl(
+        self, env: gymnasium.Env[Any, Any], policy: Any
+    ) -> Iterator[tuple[float, int]]:
+        evaluator = Evaluator(
+            as_torchrl(env),
+            policy,
+            num_trajectories=self.episodes,
+            max_steps=self.step_limit,
+            episode_sampling="per_env",
+            dump_video=False,
+        )
+        try:
+            episodes = evaluator.evaluate_episodes(seed=self.seed)
+        finally:
+            evaluator.shutdown()
+        outcomes = (episodes[f"episode_{key}"].flatten().tolist() for key in ("reward", "length"))
+        return zip(*outcomes, strict=True)
