@@ -11,8 +11,6 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from offbeat.components.modules.products import product
-
 
 def values(inputs: Tensor, parameters: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
     """1. Forward from inputs [B, I], for Q [m, B] and h₁ to h_L."""
@@ -20,13 +18,13 @@ def values(inputs: Tensor, parameters: Sequence[Tensor]) -> tuple[Tensor, list[T
     hidden, activations = inputs.expand(len(output), -1, -1), []
     for weight, bias in zip(weights, biases, strict=True):
         hidden = (
-            product(hidden, weight.mT)
+            torch.bmm(hidden, weight.mT)
             .add_(bias[:, None].to(weight.dtype))
             .relu_()
             .to(weights[-1].dtype)
         )
         activations.append(hidden)
-    return product(output, hidden.to(output.dtype).mT)[:, 0] + offset, activations
+    return torch.bmm(output, hidden.to(output.dtype).mT)[:, 0] + offset, activations
 
 
 def values_and_slopes(inputs: Tensor, parameters: Sequence[Tensor]) -> list[Tensor]:
@@ -35,10 +33,10 @@ def values_and_slopes(inputs: Tensor, parameters: Sequence[Tensor]) -> list[Tens
     value, (*activations, last) = values(inputs, parameters)
     # 2. Backward from Q alone, for δₗ = ∂Q/∂zₗ. The last, M_L ⊙ w, is never formed.
     mask, deltas = last.sign_(), []
-    slope = product(mask, (output.mT * weights[-1]).to(mask.dtype))
+    slope = torch.bmm(mask, (output.mT * weights[-1]).to(mask.dtype))
     for weight, activation in zip(weights[-2::-1], activations[::-1], strict=True):
         deltas.append(_masked(slope, activation).to(weight.dtype))
-        slope = product(deltas[-1], weight)
+        slope = torch.bmm(deltas[-1], weight)
     return [value, slope, *activations, *deltas[::-1], mask]
 
 
@@ -62,12 +60,12 @@ def gradients(
         # 4. ∂L/∂Wₗ = (e ⊙ hₗ₋₁ + tₗ₋₁)ᵀ δₗ and ∂L/∂bₗ = Σ e ⊙ δₗ.
         error = value_grad[..., None].to(weight.dtype)
         sources = error * hidden if tangent is None else torch.addcmul(tangent, error, hidden)
-        weight_grads.append(product(delta.mT, sources, out[layer]))
-        bias_grads.append(product(error.mT, delta)[:, 0])
+        weight_grads.append(_product(delta.mT, sources, out[layer]))
+        bias_grads.append(torch.bmm(error.mT, delta)[:, 0])
         # 3. Push the tangent forward: tₗ = Mₗ ⊙ (tₗ₋₁Wₗ).
         if tangent is not None and layer + 1 < len(weights):
             above = activations[layer + 1]
-            tangent = _masked(product(tangent, weight.mT).to(above.dtype), above)
+            tangent = _masked(torch.bmm(tangent, weight.mT).to(above.dtype), above)
     # The last layer's sums had M_L in place of δ_L. Times w they are its gradients. Times its own
     # parameters they are ∂L/∂w = Σ (e ⊙ h_L + t_L), which saves computing t_L.
     summed, summed_bias = weight_grads.pop().to(output.dtype), bias_grads.pop()
@@ -85,6 +83,12 @@ def in_precision(parameters: Sequence[Tensor], dtype: torch.dtype | None) -> lis
 
 def _halves(parameters: Sequence[Tensor]) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
     return parameters[: len(parameters) // 2], parameters[len(parameters) // 2 :]
+
+
+def _product(left: Tensor, right: Tensor, out: Tensor | None) -> Tensor:
+    if out is None or out.dtype == left.dtype:
+        return torch.bmm(left, right, out=out)
+    return out.copy_(torch.bmm(left, right))
 
 
 def _masked(values: Tensor, activation: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """`closed_form` on a CPU, for a few critics at a time.
 
-A core then keeps one critic's activations in its cache, where a whole window's would stream
+A core then keeps its critics' activations in its cache, where a whole window's would stream
 through memory at every layer. Each function is one operator to `torch.compile`.
 """
 
@@ -19,8 +19,10 @@ FRESH_PAGES = 32 << 20  # bytes from which memory always comes anew from the sys
 
 
 @torch.compiler.assume_constant_result
-def group_size(rows: int, width: int) -> int:
-    return torch.get_num_threads() * max(1, CACHED // (rows * width))
+def group_size(members: int, rows: int, width: int) -> int | None:
+    """None for so few critics that one compiled batch of all is faster."""
+    size = torch.get_num_threads() * max(1, CACHED // (rows * width))
+    return size if members > 2 * size else None
 
 
 def _groups(

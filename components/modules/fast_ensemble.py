@@ -65,8 +65,9 @@ class FastReluEnsemble(ReluEnsemble):
 
     def _group_size(self, inputs: Tensor, members: Tensor) -> int | None:
         """None for all at once."""
-        size = critic_groups.group_size(len(inputs), self.biases[0].shape[1])
-        return size if devices.on_host(inputs) and size < len(members) else None
+        if not devices.on_host(inputs):
+            return None
+        return critic_groups.group_size(len(members), len(inputs), self.biases[0].shape[1])
 
     def _values(self, inputs: Tensor, members: Tensor) -> Tensor:
         if size := self._group_size(inputs, members):

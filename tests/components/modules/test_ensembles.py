@@ -6,7 +6,7 @@ from torchrl.modules import MLP
 
 from helpers import random_batch
 from offbeat import components as parts
-from offbeat.components.modules import critic_groups, products
+from offbeat.components.modules import critic_groups
 from offbeat.components.modules.closed_form import in_precision
 from small_agent import make_stepper
 
@@ -32,17 +32,11 @@ def twins(hidden, dtype, hidden_dtype=None, plain_dtype=None):
     return outputs_and_gradients(fast, *inputs), outputs_and_gradients(plain, *inputs)
 
 
-@pytest.fixture(params=[1, 2, 99])
+@pytest.fixture(params=[1, 2, 3, None])
 def groups(request, monkeypatch):
     """How many critics are taken at a time. A GPU takes all."""
     monkeypatch.setattr(critic_groups, "group_size", lambda *_: request.param)
-
-
-@pytest.mark.usefixtures("groups")
-def test_onednn_gives_the_same(monkeypatch):
-    monkeypatch.setattr(products, "PREFERS_ONEDNN", torch.backends.mkldnn.is_available())
-    monkeypatch.setattr(products, "MIN_SIDE", 4)
-    assert_close(*twins((8, 5, 7), torch.float32), rtol=1e-4, atol=1e-4)
+    monkeypatch.setattr(critic_groups, "FRESH_PAGES", 1000)  # some stacks on each side of it
 
 
 @pytest.mark.usefixtures("groups")

@@ -165,11 +165,12 @@ def test_the_actor_learns_against_the_critic_of_this_update():
 def test_the_lru_update_is_one_graph_for_each_phase():
     torch.compiler.reset()
     (stepper, buffer), counter = small_stepper("lru"), CompileCounterWithBackend("eager")
+    shared = torch.compile(stepper.loss.with_policy, backend=counter, fullgraph=True)
     for phase in stepper.phases:
         compiled = torch.compile(phase.total_and_metrics, backend=counter, fullgraph=True)
         for _ in range(2):
-            compiled(buffer.sample())
-    assert counter.frame_count == 2
+            compiled(shared(buffer.sample()))
+    assert counter.frame_count == 3
 
 
 @pytest.mark.parametrize("memory", MEMORIES)

@@ -6,6 +6,7 @@ from torchrl.modules import IndependentNormal
 
 from helpers import random_batch
 from offbeat.components import Batches, Hardware, ReluEnsemble
+from offbeat.components.modules import critic_groups
 from offbeat.components.training import hardware
 from small_agent import make_stepper
 
@@ -44,8 +45,19 @@ def test_compiled_bfloat16_follows_float32(device, eta):
     assert_close(lower, history(3, device, eta=eta), rtol=0.05, atol=0.05)
 
 
-@pytest.mark.parametrize("options", [{"hidden_dtype": torch.bfloat16}, {"eta": 0.0}])
-def test_the_loss_is_one_graph_for_every_position_of_the_window(options):
+@pytest.mark.slow
+def test_compiled_groups_follow_the_plain_path(monkeypatch):
+    monkeypatch.setattr(critic_groups, "group_size", lambda *_: 3)
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        compiled = history(compile=True)
+    assert_close(compiled, history(kind=ReluEnsemble), rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("options", "group"), [({"hidden_dtype": torch.bfloat16}, 3), ({"eta": 0.0}, None)]
+)
+def test_the_loss_is_one_graph_for_every_position_of_the_window(options, group, monkeypatch):
+    monkeypatch.setattr(critic_groups, "group_size", lambda *_: group)
     stepper, counter = make_stepper((7, 4, 3), **options), CompileCounterWithBackend("aot_eager")
     stepper.loss.compile(backend=counter, fullgraph=True)
     for _ in range(8):

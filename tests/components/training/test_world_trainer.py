@@ -2,6 +2,7 @@ import signal
 
 import pytest
 import torch
+from torch._dynamo.testing import CompileCounterWithBackend
 from torch.testing import assert_close
 
 from helpers import make_columns, metric_rows, random_batch
@@ -88,3 +89,14 @@ def test_a_stopped_fit_resumes_exactly(stop_at):
         fit("run", updates if stop_at == "the last" else stop_at)
     assert_close(fit("run"), (whole, updates), rtol=0, atol=0)
     assert metric_rows("run") == metric_rows("whole")
+
+
+def test_a_batch_is_one_graph_across_epochs():
+    torch.compiler.reset()
+    world, counter = parts.WorldEnsemble(3, 4, 2, (8,)), CompileCounterWithBackend("aot_eager")
+    trainer = parts.WorldTrainer(
+        world, random_batch(99), batch_size=32, max_epochs=2, progress=False
+    )
+    trainer.loss_module.compile(backend=counter, fullgraph=True)
+    trainer.fit()
+    assert counter.frame_count == 1
