@@ -22,7 +22,7 @@ from offbeat.components.training.capture import CapturedStepper
 from offbeat.pipelines import neubay, swdg
 from offbeat.pipelines.launch import load_preset
 
-UPDATES, SKIPPED = 60, 20
+UPDATES, SKIPPED = 300, 20
 BRIEF = {"swdg": [], "neubay": ["world.members=5", "world.elites=5", "world.max_epochs=1"]}
 
 
