@@ -33,7 +33,7 @@ gpu: $(INSTALLED)
 	$(BIN)/python benchmarks/swdg_update.py --device cuda
 	$(BIN)/python benchmarks/neubay_steps.py --device cuda
 	timeout $(GPU_SECONDS) $(BIN)/python pipelines/swdg.py --config-name hopper_medium \
-		device=cuda eval.every=10000 $(if $(DATA),"data.path='$(DATA)'") || [ $$? -eq 124 ]
+		device=cuda $(if $(DATA),"data.path='$(DATA)'") || [ $$? -eq 124 ]
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

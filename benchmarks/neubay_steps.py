@@ -7,6 +7,7 @@ import torch
 from tensordict import TensorDict
 
 from offbeat import components as parts
+from offbeat.components import devices
 from offbeat.components.envs.spaces import spaces_of
 from offbeat.components.graphs import Replayed
 from offbeat.components.training.hardware import has_bfloat16
@@ -46,7 +47,7 @@ def make_tables(preset: str, device: torch.device) -> Tables:
                 episode.set(("next", "observation"), logged["observation"][1 : steps + 1])
             )
         _, stepper = make_agent(own, *sizes, hardware)
-        buffer.append_transform(lambda tape: tape.to(device))
+        buffer.append_transform(partial(devices.send, device=device))
         return updating(stepper, buffer, hardware.captures and memory == "lru")
 
     def world_batch(hardware: parts.Hardware) -> Case:

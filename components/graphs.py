@@ -1,9 +1,9 @@
 """Replaying a function as one CUDA graph."""
 
+import gc
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
 
 import torch
 from tensordict import TensorDictBase
@@ -19,7 +19,8 @@ class Replayed:
     """`function`, which after a few calls is launched as one graph, with no Python in it.
 
     Its shapes must be fixed, its state must be in tensors that it changes in place, and it must not
-    read a value on the host. A call's output is overwritten by the next.
+    read a value on the host. A call's output is overwritten by the next. On any device but a GPU,
+    it is simply called.
 
     Args:
         generators: those that it draws from, besides the device's default one.
@@ -35,56 +36,71 @@ class Replayed:
     ) -> None:
         self.function, self.device = function, device
         self._generators, self._on_failure = generators, on_failure
-        self._calls = 0
+        self._calls, self._recorder = 0, recorder_for(device)
         self._replay: Callable[[], None] | None = None
 
     def __call__(self, inputs: TensorDictBase) -> TensorDictBase:
+        if self._recorder is None:
+            return self.function(inputs)
         self._calls += 1
         if self._calls == WARM_UP + 1:
-            self._record(inputs)
+            self._record(self._recorder, inputs)
         if self._replay is None:
-            with side_stream(self.device):
+            with self._recorder.aside():
                 return self.function(inputs)
         for key, held in self._inputs.items(include_nested=True, leaves_only=True):
             held.copy_(inputs[key])
         self._replay()
         return self._outputs
 
-    def _record(self, inputs: TensorDictBase) -> None:
+    def _record(self, recorder: "Recorder", inputs: TensorDictBase) -> None:
         self._inputs = inputs.clone()
         try:
-            with recording(self.device, self._generators) as replay:
+            with recorder.recording(self._generators) as replay:
                 self._outputs = self.function(self._inputs.copy())
         except RuntimeError as error:
             self._on_failure()
-            logger.warning("Running with no CUDA graph, which is slower: %s", error)
+            cause = error.__context__ or error
+            logger.warning("Running with no CUDA graph, which is slower: %s", cause)
         else:
             self._replay = replay
 
 
-@contextmanager
-def side_stream(device: torch.device) -> Iterator[None]:
-    """What is to be recorded must first run on a stream other than the default one."""
-    main, side = torch.cuda.current_stream(device), _side_stream(device)
-    side.wait_stream(main)
-    with torch.cuda.stream(side):
-        yield
-    main.wait_stream(side)
+class Recorder:
+    """Records one graph, on a stream of its own.
+
+    A graph that is destroyed takes its stream's cuBLAS workspace with it, so no two may share one.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        gc.collect()  # PyTorch hands out streams again, so dead graphs must go first
+        self.device, self._stream = device, torch.cuda.Stream(device)
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """What is to be recorded must first run on the stream that it is recorded on."""
+        main = torch.cuda.current_stream(self.device)
+        self._stream.wait_stream(main)
+        with torch.cuda.device(self.device), torch.cuda.stream(self._stream):
+            yield
+        main.wait_stream(self._stream)
+
+    @contextmanager
+    def recording(self, generators: Sequence[torch.Generator]) -> Iterator[Callable[[], None]]:
+        """The block's kernels are not run. What this yields runs them, any number of times."""
+        was_collecting = gc.isenabled()
+        gc.disable()  # freeing another graph would spoil this one
+        try:
+            with self.aside():
+                graph = torch.cuda.CUDAGraph()
+                for generator in generators:
+                    graph.register_generator_state(generator)
+                with torch.cuda.graph(graph, stream=self._stream):
+                    yield graph.replay
+        finally:
+            if was_collecting:
+                gc.enable()
 
 
-@contextmanager
-def recording(
-    device: torch.device, generators: Sequence[torch.Generator]
-) -> Iterator[Callable[[], None]]:
-    """The block's kernels are not run. What this yields runs them, any number of times."""
-    with torch.cuda.device(device):
-        graph = torch.cuda.CUDAGraph()
-        for generator in generators:
-            graph.register_generator_state(generator)
-        with torch.cuda.graph(graph, stream=_side_stream(device)):
-            yield graph.replay
-
-
-@cache
-def _side_stream(device: torch.device) -> torch.cuda.Stream:
-    return torch.cuda.Stream(device)
+def recorder_for(device: torch.device) -> Recorder | None:
+    return Recorder(device) if device.type == "cuda" else None

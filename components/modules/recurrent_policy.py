@@ -85,9 +85,12 @@ class RecurrentPolicy(SavablePolicy):
         encoder, observation = self.network.encoder, self._observation(observation)
         batch_shape = observation.shape[:-1]
         rows = observation.reshape(-1, observation.shape[-1])
-        is_init = torch.as_tensor(is_init, device=rows.device).reshape(-1, 1)
+        if isinstance(is_init, bool):  # filled in place, since a CUDA graph takes no host's value
+            is_init = rows.new_full((1,), is_init, dtype=torch.bool)
+        is_init = is_init.to(rows.device).reshape(-1, 1)
 
         def past(value: Any, size: int) -> Tensor:
+            value = rows.new_full((), value) if isinstance(value, float) else value
             value = torch.as_tensor(value, dtype=rows.dtype, device=rows.device)
             return value.reshape(len(rows), size) if value.ndim else value.expand(len(rows), size)
 

@@ -38,7 +38,8 @@ class MaxQEstimator(DelayedMinEstimator):
     def next_value(self, next_step: TensorDictBase) -> Tensor:
         critics = self.value_network
         observation_key, action_key = critics.in_keys
-        actions = self._policy_at(next_step.copy()).sample((self.samples,))
+        # `sample` would check the scale on the host.
+        actions = self._policy_at(next_step.copy()).rsample((self.samples,))
         observations = next_step[observation_key].expand(*actions.shape[:-1], -1)
         tried = TensorDict({observation_key: observations, action_key: actions})
         values: Tensor = critics(tried, self.members)[critics.out_keys[0]]  # [K, ..., |U|, 1]

@@ -1,9 +1,11 @@
 """A whole update as one CUDA graph."""
 
+import warnings
 from typing import Any
 
-import torch
 from tensordict import TensorDict, TensorDictBase
+from torch.optim.lr_scheduler import LRScheduler
+from torchrl.objectives import HardUpdate
 from torchrl.trainers import OptimizationStepper
 
 from offbeat.components.data.batches import Batches
@@ -16,28 +18,45 @@ class CapturedStepper(OptimizationStepper):
     """The losses, their gradients, the optimisers, the targets and the window, in one launch.
 
     With `batches`, drawing the batch is in the graph too, and the batch that is given is ignored.
-    A learning rate that is to change must be a tensor, as under `CosineDecay`.
+    All that changes must be in tensors: a learning rate too, as under `CosineDecay`.
     """
 
     def __init__(self, stepper: PhasedStepper, batches: Batches | None = None) -> None:
-        if any(isinstance(part, torch.optim.lr_scheduler.LRScheduler) for part in stepper.after):
-            raise SettingError("PyTorch's schedules run on the host. Use CosineDecay, or no graph.")
+        for part in stepper.after:
+            if isinstance(part, LRScheduler | HardUpdate):
+                raise SettingError(
+                    f"{type(part).__name__} counts in Python, which a graph does not run. Use "
+                    "CosineDecay or SoftUpdate, or capture=False."
+                )
         self.stepper, self._batches = stepper, batches
-        device = next(stepper.loss.parameters()).device
-        generators = [batches.generator] if batches else []
-        self._replayed = Replayed(self._update, device, generators, stepper.loss.zero_grad)
+        self._replayed: Replayed | None = None
 
     def step(self, trainer: Any, sub_batch: TensorDictBase) -> TensorDictBase:
+        if self._replayed is None:
+            device = next(self.stepper.loss.parameters()).device
+            if device.type == "cuda":
+                self._make_capturable()
+            generators = [self._batches.generator] if self._batches else []
+            self._replayed = Replayed(self._update, device, generators, self.stepper.loss.zero_grad)
         return self._replayed(sub_batch)
 
-    def _update(self, batch: TensorDictBase) -> TensorDictBase:
-        for optimizer in self.stepper.optimizers:  # here, since a checkpoint sets them too
+    def _make_capturable(self) -> None:
+        for optimizer in self.stepper.optimizers:
             for group in optimizer.param_groups:
-                group["capturable"] = self._replayed.device.type == "cuda"
-        return TensorDict(self.stepper.update(self._batches.sample() if self._batches else batch))
+                group["capturable"] = True
+            for parameter, state in optimizer.state.items():
+                if "step" in state:
+                    state["step"] = state["step"].to(parameter.device)
+
+    def _update(self, batch: TensorDictBase) -> TensorDictBase:
+        batch = self._batches.sample() if self._batches else batch
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*capturable=True")  # during the warm-up
+            return TensorDict(self.stepper.update(batch))
 
     def state_dict(self) -> dict[str, Any]:
         return self.stepper.state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._replayed = None  # an optimiser replaces the tensors that the graph holds
         self.stepper.load_state_dict(state_dict)

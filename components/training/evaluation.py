@@ -54,8 +54,10 @@ class Evaluation:
         """The mean `return`, `return_std` and `length`, and `score` if the task has references."""
         # TorchRL's Evaluator takes any policy, and several times as long for a step.
         play = self._play if type(policy) in (Policy, RecurrentPolicy) else self._play_in_torchrl
+        known = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+        gpus = [gpu for gpu in known if torch.cuda.memory_reserved(gpu)]  # the Evaluator seeds them
         simulator = make_simulator(self._task, max_episode_steps=self.step_limit)
-        with torch.random.fork_rng(devices=[]), torch.no_grad(), simulator:
+        with torch.random.fork_rng(devices=gpus), torch.no_grad(), simulator:
             env = with_vectors(simulator, getattr(policy, "observation_names", None))
             returns, lengths = np.array(list(play(env, copy.deepcopy(policy).cpu())), float).T
         metrics = {

@@ -7,6 +7,7 @@ from typing import Any
 
 from tensordict import TensorDictBase
 
+from offbeat.components import devices
 from offbeat.components.data.journal import Journal
 from offbeat.components.data.tapes import TapeBuffer
 from offbeat.components.envs.imagined import AnyPolicy, ImaginedEnv
@@ -54,10 +55,7 @@ class ImaginedBatches:
         if self._batches_left == 0:
             self._imagine()
         self._batches_left -= 1
-        batch, device = self.buffer.sample(), self.env.device
-        if device.type == "cuda":  # from pinned memory, the copy does not wait for the GPU
-            return batch.apply(lambda own: own.pin_memory().to(device, non_blocking=True))
-        return batch
+        return devices.send(self.buffer.sample(), self.env.device)
 
     def _imagine(self) -> None:
         rollouts = imagine(self.env, self.policy, self.rollouts, self._unroll)

@@ -31,7 +31,11 @@ class CosineDecay:
         self._apply()
 
     def _apply(self) -> None:
-        rates = self._first * (1 + (self._count * (math.pi / self.updates)).cos()) / 2
+        rates = (
+            self._first
+            * (1 + (self._count.clamp(max=self.updates) * (math.pi / self.updates)).cos())
+            / 2
+        )
         for group, held, rate in zip(self.optimizer.param_groups, self._rates, rates, strict=True):
             group["lr"] = held.copy_(rate)
 

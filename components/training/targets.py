@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from tensordict import TensorDictBase
 from torchrl.objectives import LossModule, SoftUpdate
 
 from offbeat.components import devices
@@ -26,16 +25,13 @@ class WindowedSoftUpdate(SoftUpdate):
     def __init__(self, loss: LossModule, window: SlidingWindow, *, tau: float) -> None:
         super().__init__(loss, tau=tau)
         self.window, self._owed = window, [0] * window.critics
-        targets: TensorDictBase = self._targets
-        self._stacks = (
-            [targets[f"target_{key[0]}", *key[1:]].data for key in self._sources.keys(True, True)],
-            [source.data for source in self._sources.values(True, True)],
-        )
-        if any(stack.shape[:1] != (window.critics,) for stack in self._stacks[0]):
+        pairs = self._sources.items(True, True)
+        self._pairs = [(self._targets[f"target_{key[0]}", *key[1:]], own) for key, own in pairs]
+        if any(target.shape[:1] != (window.critics,) for target, _ in self._pairs):
             raise SettingError("Only the critics may have targets here. Otherwise use SoftUpdate.")
 
     def step(self) -> None:
-        targets, sources = self._stacks
+        targets, sources = ([pair[side].data for pair in self._pairs] for side in (0, 1))
         if not devices.on_host(targets[0]):
             torch._foreach_lerp_(targets, sources, 1 - self.eps)
             return

@@ -71,7 +71,8 @@ class OfflineTrainer(Trainer):
         policy: is scored by `evaluation`, and saved in the folder at each checkpoint.
         logger: `csv`, or `tensorboard` or `wandb` beside it; `config` is shown in wandb.
         capture: on a GPU, replay each update as one CUDA graph. The loss must be compiled, have
-            fixed shapes and read no value on the host. Hooks do not see a batch from `Batches`.
+            fixed shapes and read no value on the host, and what is stepped must keep its state in
+            tensors. Hooks do not see a batch from `Batches`.
 
     Example:
         >>> trainer = OfflineTrainer(

@@ -6,6 +6,7 @@ kept in Python, or a tensor that is replaced and not written to, goes wrong as i
 """
 
 from contextlib import contextmanager, nullcontext
+from types import SimpleNamespace
 from unittest import mock
 
 import torch
@@ -30,7 +31,10 @@ class _Tape(TorchDispatchMode):
         )
         if masks or (READS & set(operator.tags) and not indexes):
             raise RuntimeError(f"{operator} waits for the device")
-        if operator is torch.ops.aten.lift_fresh.default and args[0].ndim:
+        if operator.overloadpacket is torch.ops.aten.normal and len(tensors) == 2:
+            raise RuntimeError("normal checks its scale on the host")
+        # Compiling folds away TanhNormal's bounds of ±1.
+        if operator is torch.ops.aten.lift_fresh.default and not _is_bound(args[0]):
             raise RuntimeError("a tensor is copied from the host")
         if operator._schema.is_mutable:
             self.overwritten += [(tensor, tensor.clone()) for tensor in tensors]
@@ -49,12 +53,16 @@ class _Tape(TorchDispatchMode):
                     held.data.copy_(new)
 
 
+def _is_bound(tensor):
+    return tensor.ndim == 0 and tensor.is_floating_point() and abs(tensor) == 1
+
+
 def _tensors(tree):
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
 @contextmanager
-def _recording(device, generators):
+def _recording(generators):
     states = [(own, own.get_state()) for own in (torch.default_generator, *generators)]
     tape = _Tape()
     try:
@@ -70,8 +78,8 @@ def _recording(device, generators):
 
 def act_as_a_gpu(monkeypatch):
     monkeypatch.setattr(devices, "on_host", lambda _: False)
-    monkeypatch.setattr(graphs, "recording", _recording)
-    monkeypatch.setattr(graphs, "side_stream", lambda _: nullcontext())
+    recorder = SimpleNamespace(recording=_recording, aside=nullcontext)
+    monkeypatch.setattr(graphs, "recorder_for", lambda _: recorder)
     # TanhNormal reads its own bounds, unless it is compiled or knows of the recording.
     monkeypatch.setattr(
         "torchrl.modules.distributions.continuous.safe_is_current_stream_capturing", lambda: True

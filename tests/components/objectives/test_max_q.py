@@ -19,7 +19,7 @@ def test_the_target_is_the_least_of_each_entering_critics_best_with_no_entropy()
     )
 
     torch.manual_seed(1)
-    actions = actor.get_dist(after.copy()).sample((5,))
+    actions = actor.get_dist(after.copy()).rsample((5,))
     best = [
         torch.cat([ensemble(after["observation"], action, j[None]) for action in actions]).amax(0)
         for j in window.entering

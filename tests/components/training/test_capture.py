@@ -1,11 +1,13 @@
 """Replayed updates against plain ones: on a GPU, or else under a graph's rules on the CPU."""
 
+import copy
 import logging
 
 import pytest
 import torch
 from tensordict import TensorDict
 from torch.testing import assert_close
+from torchrl.objectives import HardUpdate
 
 from graph_twin import act_as_a_gpu
 from helpers import random_batch
@@ -15,8 +17,9 @@ from offbeat.components.graphs import Replayed
 from offbeat.components.modules.terminals import TerminalReward
 from offbeat.pipelines import neubay, swdg
 from offbeat.pipelines.launch import load_preset
+from small_agent import make_stepper
 
-SMALL = ["actor.hidden=[8]", "critics.hidden=[8,8]", "train.updates=9"]
+SMALL = ["actor.hidden=[8]", "critics.hidden=[8,8]", "train.updates=15"]
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
@@ -32,8 +35,13 @@ def assert_alike(hardware, make_trainer):
     def outcome(capture):
         torch.manual_seed(0)
         trainer = make_trainer(capture=capture, progress=False)
+        trainer.train()
+        stepper = trainer.optimization_stepper  # as if it were stopped, and trained again
+        stepper.load_state_dict(copy.deepcopy(stepper.state_dict()))
+        trainer.total_frames += 6
         metrics = {name: mean for name, mean in trainer.train().items() if "time/" not in name}
-        return metrics, list(trainer.loss_module.parameters())
+        moments = [own["state"] for own in stepper.state_dict()["optimizers"]]
+        return metrics, list(trainer.loss_module.parameters()), moments
 
     tolerance = 1e-3 if hardware.compile else 0
     assert_close(outcome(True), outcome(False), rtol=tolerance, atol=tolerance)
@@ -75,7 +83,7 @@ def test_the_world_model_across_epochs(hardware):
     assert_alike(hardware, make_trainer)
 
 
-@pytest.mark.parametrize("memory", [parts.LSTMMemory, parts.LRUMemory])
+@pytest.mark.parametrize("memory", [parts.LSTMMemory, parts.LRUMemory, lambda _: None])
 def test_masked_rollouts_are_the_shrinking_ones(hardware, memory, monkeypatch):
     monkeypatch.setattr(torch, "randn_like", torch.zeros_like)  # or else they would draw apart
     logged, limits = (
@@ -105,6 +113,19 @@ def test_masked_rollouts_are_the_shrinking_ones(hardware, memory, monkeypatch):
         assert len(plain.endings.unique()) > 1
         assert plain.horizons.max() > 16
         actor.head[-1].bias.data += 1
+
+
+def test_a_part_that_counts_in_python_is_refused():
+    stepper = make_stepper()
+    stepper.after.append(HardUpdate(stepper.loss, value_network_update_interval=10))
+    with pytest.raises(parts.OffbeatError, match="HardUpdate counts in Python"):
+        parts.OfflineTrainer(stepper, parts.Batches(random_batch()), updates=1, capture=True)
+
+
+def test_a_cpu_runs_it_plainly():
+    batches = parts.Batches(random_batch())
+    trainer = parts.OfflineTrainer(make_stepper(), batches, updates=5, capture=True, progress=False)
+    assert trainer.train()["train/loss_qvalue"] > 0
 
 
 def test_what_cannot_be_recorded_runs_as_it_is(monkeypatch, caplog):

@@ -25,3 +25,12 @@ def test_putting_off_changes_no_target_that_is_read(shape, target):
             after[0].load_state_dict(copy.deepcopy(after[0].state_dict()))
 
     assert_close(list(history(lazy=True)), list(history(lazy=False)), rtol=1e-9, atol=1e-9)
+
+
+def test_it_follows_a_loss_that_is_moved_later():
+    stepper = make_stepper()
+    loss, update = stepper.loss, WindowedSoftUpdate(stepper.loss, stepper.after[1], tau=0.1)
+    before = loss.double().target_qvalue_network_params.data.clone()
+    loss.qvalue_network_params.data.add_(1)
+    update.step()
+    assert_close(loss.target_qvalue_network_params.data.to_dict(), (before + 0.1).to_dict())
