@@ -122,7 +122,7 @@ def test_a_decayed_run_is_not_extended(capsys):
         ("world.path=nowhere", "no world model at nowhere"),
         ("world.members=1000000000", "GB of memory"),
         ("rollouts.buffer_rows=100000000000 train.updates=10000000000", "GB of memory"),
-        ("data.name=InvertedPendulum-v5 rollouts.buffer_rows=2000", "no termination rule"),
+        ("data.name=InvertedPendulum-v5 rollouts.buffer_rows=2000", "need a termination rule"),
         ("critics.lr=1e30", "no longer finite"),
     ],
 )
