@@ -37,5 +37,5 @@ gpu: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[adroit,dev,minari,tensorboard]"
+	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[adroit,dev,minari,onnx,tensorboard,video]"
 	touch $@

@@ -24,6 +24,7 @@ from .modules.encoder import HistoryEncoder as HistoryEncoder
 from .modules.ensemble import Ensemble as Ensemble
 from .modules.ensemble import ReluEnsemble as ReluEnsemble
 from .modules.ensemble import StackedEnsemble as StackedEnsemble
+from .modules.export import export_policy as export_policy
 from .modules.fast_ensemble import FastReluEnsemble as FastReluEnsemble
 from .modules.memory import LRUMemory as LRUMemory
 from .modules.memory import LSTMMemory as LSTMMemory
@@ -50,6 +51,7 @@ from .objectives.world import WorldLoss as WorldLoss
 from .training.early_stopping import EarlyStopping as EarlyStopping
 from .training.evaluation import Evaluation as Evaluation
 from .training.hardware import Hardware as Hardware
+from .training.health import Health as Health
 from .training.imagination import ImaginedBatches as ImaginedBatches
 from .training.optimizer import WindowedAdam as WindowedAdam
 from .training.run_folder import RunFolder as RunFolder

@@ -76,7 +76,8 @@ def train(settings: BanditSettings) -> None:
         explorer = TensorDictSequential(policy, epsilon)
         batches = imagining.imagined_batches(experiment, settings, env, explorer, scalers)
         probe = partial(returns_per_pull, seed=stream_seed(settings.seed, "evaluation"))
-        result = experiment.train(stepper, batches, policy, probe)
+        health = experiment.health(scalers, settings.gamma, alpha=0)
+        result = experiment.train(stepper, batches, policy, health, probe)
         if result["probe"]:
             label = f"penalty {settings.rollouts.penalty:g}"
             draw_bandit(world, {label: [result["probe"]]}, experiment.folder.path / "bandit.png")

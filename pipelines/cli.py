@@ -12,7 +12,10 @@ COMMANDS = {
     "neubay": "train NEUBAY",
     "inspect": "describe a dataset, and suggest a method",
     "record": "record a replica of a dataset",
-    "evaluate": "score a saved policy",
+    "evaluate": "score a saved policy, and film it",
+    "report": "turn runs into a page and tables",
+    "rank": "estimate policies' returns from data alone",
+    "export": "write a policy as ONNX or .pt2",
     "diagnose": "draw a world model's error and uncertainty",
 }
 MODULES = {"inspect": "inspect_data"}  # a script called inspect.py would hide Python's own

@@ -28,12 +28,22 @@ class _AboveProgressBar(logging.Handler):
 
 
 @contextmanager
-def console() -> Iterator[None]:
-    logger, handler = logging.getLogger("offbeat"), _AboveProgressBar()
+def notes_on_stderr() -> Iterator[None]:
+    logger = logging.getLogger("offbeat")
+    before = logger.handlers
     logger.setLevel(logging.INFO)
-    logger.addHandler(handler)
+    logger.handlers = [_AboveProgressBar()]
     try:
         yield
+    finally:
+        logger.handlers = before
+
+
+@contextmanager
+def console() -> Iterator[None]:
+    try:
+        with notes_on_stderr():
+            yield
     except EXPECTED as error:
         print(describe(error), file=sys.stderr)
         sys.exit(1)
@@ -41,5 +51,3 @@ def console() -> Iterator[None]:
         is_clean = isinstance(stop, StopRequested)
         print(stop if is_clean else "Interrupted.", file=sys.stderr)
         sys.exit(128 + getattr(stop, "signal_number", signal.SIGINT))
-    finally:
-        logger.removeHandler(handler)

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import torch
-import yaml
 
 from offbeat.components import (
     OfflineDataset,
@@ -23,7 +22,7 @@ from offbeat.components.errors import DataError
 from offbeat.components.modules.world_file import find_world
 from offbeat.pipelines.console import console
 from offbeat.pipelines.problem import load_data
-from offbeat.pipelines.settings import Columns, Data
+from offbeat.pipelines.stored_runs import stored_config
 
 
 def main() -> None:
@@ -81,14 +80,8 @@ def main() -> None:
 
 def _settings_of(run: Path) -> dict[str, Any] | None:
     """A NEUBAY run's settings. A bare world model has none."""
-    if not (run / "config.yaml").is_file():
+    if (settings := stored_config(run)) is None:
         return None
-    try:
-        settings: dict[str, Any] = yaml.safe_load((run / "config.yaml").read_text())
-        columns = Columns(**settings["data"].get("columns", {}))
-        settings["data"] = Data(**settings["data"] | {"columns": columns})
-    except (yaml.YAMLError, KeyError, TypeError) as error:
-        raise DataError(f"{run / 'config.yaml'} is damaged ({error}).") from None
     if "world" not in settings or settings["data"].name == BANDIT:
         raise DataError(f"{run} has no model of dynamics. Name a NEUBAY run other than the bandit.")
     return settings

@@ -18,6 +18,7 @@ def main() -> None:
     parser.add_argument(
         "--task", help="a dataset name, a Gymnasium id or FILE.py:ID; the run's by default"
     )
+    parser.add_argument("--video", type=Path, help="film the first episode: FILE.mp4 or FILE.gif")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     arguments = parser.parse_args()
     if arguments.seed is not None and not 0 <= arguments.seed < 2**32:
@@ -33,7 +34,7 @@ def main() -> None:
         episodes = own["episodes"] if arguments.episodes is None else arguments.episodes
         seed = own["seed"] if arguments.seed is None else arguments.seed
         longest = result.get("dataset", {}).get("longest_episode")
-        metrics = Evaluation(task, episodes, seed, longest)(policy)
+        metrics = Evaluation(task, episodes, seed, longest)(policy, arguments.video)
 
         simulator = find_task(task).simulator
         if arguments.json:
@@ -51,6 +52,8 @@ def main() -> None:
         )
         if policy.trained_on:
             print(f"Trained on {policy.trained_on}")
+        if arguments.video:
+            print(f"The first episode is in {arguments.video}")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """What every pipeline does around its own loss: data, folder, trainer and result."""
 
 import logging
+import math
 import platform
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from offbeat.components import (
     Batches,
     Evaluation,
     Hardware,
+    Health,
     Intervals,
     OfflineDataset,
     OfflineTrainer,
@@ -35,6 +37,7 @@ from offbeat.components.training.trainer import BatchSource
 from offbeat.pipelines.problem import Problem
 from offbeat.pipelines.settings import RunSettings, flatten
 
+CONTEXT_FILE = "context.json"
 LIBRARIES = ("offbeat", "torch", "torchrl", "tensordict", "gymnasium", "mujoco", "numpy")
 
 log = logging.getLogger("offbeat.pipelines")
@@ -74,11 +77,21 @@ class Experiment:
             device=self.hardware.device,
         )
 
+    def health(
+        self, scalers: Scalers, gamma: float, alpha: float, step_limit: float = math.inf
+    ) -> Health:
+        """`alpha` is the first temperature. No policy on [−1, 1] has more entropy than log 2."""
+        extremes = torch.stack(self.dataset[:]["next", "reward"].aminmax())
+        least, most = scalers.reward(extremes.to(scalers.reward_mean)).tolist()
+        bonus = alpha * self.spaces.action_size * math.log(2)
+        return Health((least, most), gamma, bonus=bonus, step_limit=step_limit, folder=self.folder)
+
     def train(
         self,
         stepper: PhasedStepper,
         batches: BatchSource,
         policy: SavablePolicy,
+        health: Health,
         probe: Callable[[Any], dict[str, float]] | None = None,
         *,
         capture: bool = False,
@@ -104,6 +117,7 @@ class Experiment:
             updates=settings.train.updates,
             policy=policy,
             evaluation=measure,
+            watch=health,
             every=self.intervals,
             folder=self.folder,
             logger=settings.logger,
@@ -112,6 +126,7 @@ class Experiment:
         )
         trainer.register_op("setup", self.write_config)
         result = self._result(trainer.train(), evaluation) | ({"probe": probed} if probe else {})
+        result["warnings"] = list(health.warnings.values())
         self.folder.write_result(result)
         print(summary(result, self.folder.path))
         return result
@@ -128,18 +143,24 @@ class Experiment:
     def write_config(self) -> None:
         config = yaml.safe_dump(asdict(self.settings), sort_keys=False)
         write_whole(self.folder.path / "config.yaml", config)
+        self.folder.write(CONTEXT_FILE, self._context())
 
     def _result(self, metrics: dict[str, float], evaluation: Evaluation | None) -> dict[str, Any]:
-        source, scored_on = self.dataset.source, self.problem.scored_on
         return {
             "updates": self.settings.train.updates,
             "return": metrics.get("eval/return"),
             "return_std": metrics.get("eval/return_std"),
             "score": metrics.get("eval/score"),
+            "evaluation": evaluation and asdict(evaluation),
+        } | self._context()
+
+    def _context(self) -> dict[str, Any]:
+        """The part of the result that is known from the start."""
+        source, scored_on = self.dataset.source, self.problem.scored_on
+        return {
             "seed": self.settings.seed,
             "task": self.problem.task,
             "simulator": scored_on and find_task(scored_on).simulator,
-            "evaluation": evaluation and asdict(evaluation),
             "dataset": {
                 "name": source.name,
                 "sha256": source.sha256,
@@ -174,7 +195,7 @@ def start(
     with RunFolder(str(settings.run_dir)) as folder:
         bound = _affecting_learning(settings, hardware, problem) | dict(inputs or {})
         folder.bind(bound)
-        log.info("Run: %s (%s)", folder.path, hardware)
+        log.info("Run: %s (%s; threads: %d)", folder.path, hardware, torch.get_num_threads())
         if hardware.compile:
             log.info("The first update compiles, which takes a minute or two if nothing is cached.")
         torch.manual_seed(stream_seed(settings.seed, "learning"))
@@ -186,6 +207,8 @@ def summary(result: dict[str, Any], folder: Path) -> str:
     return (
         f"{result['updates']:,} updates on {result['dataset']['description']}: "
         f"{', '.join(figures) or 'not evaluated'}. The policy is in {folder}"
+        + "\nThis run gave a warning, which result.json repeats."
+        * bool(result.get("warnings"))
     )
 
 

@@ -1,14 +1,14 @@
-"""Hydra, at the edge: from a command line to typed settings and a run folder's name."""
+"""Hydra, at the edge: from a command line to typed settings, and a recipe's call for each job."""
 
 import argparse
-import hashlib
-import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import hydra
+from hydra._internal.utils import get_args_parser
 from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
@@ -21,12 +21,13 @@ from omegaconf.errors import OmegaConfBaseException
 
 from offbeat import configs
 from offbeat.components.errors import SettingError
-from offbeat.pipelines.console import EXPECTED, console, describe
-from offbeat.pipelines.settings import RunSettings, check, flatten
+from offbeat.pipelines.console import EXPECTED, console, describe, notes_on_stderr
+from offbeat.pipelines.run_names import default_run_dir, job_dir
+from offbeat.pipelines.settings import RunSettings, check
+from offbeat.pipelines.sweeps import Sweep, register_launchers
 
 CONFIGS = Path(configs.__file__).parent
 ANY_PRESET = "any_preset"
-MAX_NAME = 120
 
 Settings = TypeVar("Settings", bound=RunSettings)
 Recipes = Mapping[type[Any], Callable[[Any], None]]
@@ -67,29 +68,40 @@ def launch(pipeline: str, recipes: Recipes) -> None:
     with console():
         _check_preset(pipeline, sys.argv[1:])
         register(pipeline, recipes)
+        register_launchers()
+        sweep = Sweep(get_args_parser().parse_args().overrides)
         decorate = hydra.main(str(CONFIGS / pipeline), ANY_PRESET, version_base="1.3")
 
         def job(config: DictConfig) -> None:
-            _job(pipeline, recipes, config)
+            _job(pipeline, recipes, sweep, config)
 
         decorate(job)()
 
 
-def _job(pipeline: str, recipes: Recipes, config: DictConfig) -> None:
+def _job(pipeline: str, recipes: Recipes, sweep: Sweep, config: DictConfig) -> None:
+    job = HydraConfig.get()
     try:
         schema = min(recipes, key=lambda known: known is not OmegaConf.get_type(config))
         settings = typed(config, schema)
+        preset = job.runtime.choices.get("preset") or Path(str(job.job.config_name)).stem
+        named = (preset, job.overrides.task, settings, swept := sweep.axes())
         if settings.run_dir is None:
-            job = HydraConfig.get()
-            preset = job.runtime.choices.get("preset") or Path(str(job.job.config_name)).stem
-            settings.run_dir = str(default_run_dir(pipeline, preset, job.overrides.task, settings))
-        recipes[schema](settings)
+            settings.run_dir = str(default_run_dir(pipeline, *named))
+        elif swept and "run_dir" not in swept and not OmegaConf.is_interpolation(config, "run_dir"):
+            settings.run_dir = str(job_dir(*named))
+        with notes_on_stderr():
+            sweep.run(partial(recipes[schema], settings), name=f"job {job.job.get('num')}")
     except EXPECTED as error:
-        if HydraConfig.get().mode == RunMode.RUN:
+        if job.mode == RunMode.RUN:
             print(describe(error), file=sys.stderr)
             sys.exit(1)
-        # Hydra shows this kind without a traceback, and a sweep goes on to its other jobs.
-        raise CompactHydraException(describe(error)) from None
+        # A sweep goes on to its other jobs, and then shows its first failure, with no traceback.
+        which = " ".join(own for own in job.overrides.task if own.split("=")[0] in sweep.axes())
+        print(f"Job {job.job.num} failed ({which}). {describe(error)}", file=sys.stderr)
+        raise CompactHydraException(
+            f"The sweep is incomplete. The first job to fail was {job.job.num} ({which}). "
+            f"{describe(error)}"
+        ) from None
 
 
 def typed(config: DictConfig, schema: type[Settings]) -> Settings:
@@ -103,30 +115,6 @@ def typed(config: DictConfig, schema: type[Settings]) -> Settings:
     check(settings)
     settings.check_together()
     return settings
-
-
-def default_run_dir(
-    pipeline: str, preset: str, overrides: Sequence[str], settings: RunSettings
-) -> Path:
-    """runs/<pipeline>/<preset>[-<overrides that affect learning>]/seed<seed>."""
-    given = dict(override.lstrip("+").partition("=")[::2] for override in overrides)
-    unnamed = (*settings.operational(), "seed", "preset", "device")
-    defaults = (("algorithm", pipeline), ("precision", "auto"), ("size", "paper"))
-    named = {key: value for key, value in given.items() if key not in unnamed}
-    named = {key: value for key, value in named.items() if (key, value) not in defaults}
-    for key, value in flatten(settings).items():
-        if key.endswith(".path") and named.pop(key, "") and value:
-            path = Path(value).expanduser().resolve()
-            named[key] = f"{path.stem}-{_digest(str(path))}"
-    name = "-".join([preset, *(f"{key}={value}" for key, value in sorted(named.items()))])
-    # An override is the user's text, so it must stay one harmless, distinct folder name.
-    safe = re.sub(r"[^A-Za-z0-9_.=+-]+", "_", name)[:MAX_NAME]
-    folder = name if safe == name else f"{safe}-{_digest(name)}"
-    return Path("runs", pipeline, folder, f"seed{settings.seed}")
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:8]
 
 
 def _check_preset(pipeline: str, arguments: Sequence[str]) -> None:

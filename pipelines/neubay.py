@@ -44,7 +44,9 @@ def train(settings: NEUBAYSettings) -> None:
         explorer = RecurrentPolicy(actor, scalers, deterministic=False)
         batches = imagining.imagined_batches(experiment, settings, env, explorer, scalers)
         policy = RecurrentPolicy(actor, scalers, **problem.labels)
-        experiment.train(stepper, batches, policy, capture=settings.memory != "lstm")
+        alpha = settings.temperature.initial
+        health = experiment.health(scalers, settings.gamma, alpha, env.step_limit)
+        experiment.train(stepper, batches, policy, health, capture=settings.memory != "lstm")
 
 
 def make_imagined_env(

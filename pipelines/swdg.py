@@ -36,7 +36,9 @@ def train(settings: SWDGSettings) -> None:
         batches = experiment.batches(scalers)
         actor, stepper = make_agent(settings, *sizes, experiment.hardware)
         policy = Policy(actor, scalers, **experiment.problem.labels)
-        experiment.train(stepper, batches, policy.to(experiment.hardware.device), capture=True)
+        health = experiment.health(scalers, settings.gamma, settings.temperature.initial)
+        policy.to(experiment.hardware.device)
+        experiment.train(stepper, batches, policy, health, capture=True)
 
 
 def make_agent(

@@ -1,7 +1,8 @@
 """What a released Offbeat stored still opens.
 
 `released/0.1.0.zip` has a replica of 300 random steps of Pendulum-v1, and three runs of 10 updates
-on it with the settings below. The expected values are that release's own.
+on it with the settings below. `0.2.0.zip` has the same runs of the preset `custom`, on 300 rows of
+the tutorial's log. The expected values are each release's own.
 """
 
 import shutil
@@ -21,13 +22,13 @@ RUNS = {
 }
 
 
-@pytest.fixture(autouse=True)
-def unpacked(tmp_path):
-    shutil.unpack_archive(ROOT / "tests" / "released" / "0.1.0.zip", tmp_path)
+def unpack(release):
+    shutil.unpack_archive(ROOT / "tests" / "released" / f"{release}.zip")
 
 
 @pytest.mark.parametrize("run", RUNS)
 def test_a_policy_acts_as_it_did_and_its_run_goes_on(run):
+    unpack("0.1.0")
     (command, expected), policy = RUNS[run], load_policy(run)
     action = policy.act(OBSERVATION)
     if run != "swdg":
@@ -40,7 +41,24 @@ def test_a_policy_acts_as_it_did_and_its_run_goes_on(run):
     assert (after[: len(before)], after[-1].split(",")[0]) == (before, "20")
 
 
+@pytest.mark.parametrize(
+    ("run", "expected"), [("swdg", [50, 44873.9]), ("lstm", [75, 37444.7]), ("lru", [61, 52239.1])]
+)
+def test_a_policy_with_units_acts_as_it_did_and_its_run_goes_on(run, expected):
+    unpack("0.2.0")
+    policy, reading = load_policy(run), [100.0, 55.0, 12.0]
+    action = policy.act(reading)
+    if run != "swdg":
+        action, _ = policy.act(reading, action[1], action[0], -3.0)
+    assert action.tolist() == pytest.approx(expected, abs=0.2)
+
+    command = [own.replace("quickstart", "custom") for own in RUNS[run][0] if "random" not in own]
+    offbeat(*command, "data.path=plant.csv", f"run_dir={run}")
+    assert metric_rows(run)["train/loss_qvalue"][-1].split(",")[0] == "20"
+
+
 def test_a_world_model_and_a_replica_open():
+    unpack("0.1.0")
     source = load_dataset("replica.hdf5").source
     assert (source.kind, source.task) == ("replica", "Pendulum-v1")
     world = load_world("lstm", sha256=source.sha256)

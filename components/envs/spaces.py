@@ -36,6 +36,15 @@ def make_simulator(task: Task, **options: Any) -> gymnasium.Env[Any, Any]:
     return with_vectors(env) if task.spec else env
 
 
+def make_drawing_simulator(task: Task, **options: Any) -> gymnasium.Env[Any, Any]:
+    with make_simulator(task) as plain:
+        if "rgb_array" not in plain.metadata.get("render_modes", ()):
+            raise SettingError(
+                f"{task.simulator} cannot be filmed, since it has no render mode 'rgb_array'."
+            )
+    return make_simulator(task, render_mode="rgb_array", **options)
+
+
 def with_vectors(
     env: gymnasium.Env[Any, Any], names: Sequence[str] | None = None
 ) -> gymnasium.Env[Any, Any]:

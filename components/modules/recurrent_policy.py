@@ -53,7 +53,7 @@ class RecurrentPolicy(SavablePolicy):
                 f"A recurrent policy needs {', '.join(missing)}. Use make_env, or append "
                 "History() to your environment, and pass the policy's outputs on to the next step."
             )
-        action, state = self._step(
+        action, state = self.step(
             tensordict["observation"],
             tensordict.get(STATE_KEY, 0.0),
             tensordict.get("previous_action", None),
@@ -73,15 +73,16 @@ class RecurrentPolicy(SavablePolicy):
         if state is None:
             if previous_action is not None or previous_reward is not None:
                 raise DataError("After an episode's first step, give the state that act returned.")
-            return self._step(observation, 0.0, 0.0, 0.0, is_init=True)
+            return self.step(observation, 0.0, 0.0, 0.0, is_init=True)
         given = {"previous_action": previous_action, "previous_reward": previous_reward}
         if missing := [key for key in self.in_keys if key in given and given[key] is None]:
             raise DataError(f"After an episode's first step, the policy needs {missing[0]}.")
-        return self._step(observation, state, previous_action, previous_reward, is_init=False)
+        return self.step(observation, state, previous_action, previous_reward, is_init=False)
 
-    def _step(
+    def step(
         self, observation: Any, state: Any, previous_action: Any, previous_reward: Any, is_init: Any
     ) -> tuple[Tensor, Tensor]:
+        """`act` for a batch in which the rows that are `is_init` ignore their past."""
         encoder, observation = self.network.encoder, self._observation(observation)
         batch_shape = observation.shape[:-1]
         rows = observation.reshape(-1, observation.shape[-1])
@@ -92,7 +93,8 @@ class RecurrentPolicy(SavablePolicy):
         def past(value: Any, size: int) -> Tensor:
             value = rows.new_full((), value) if isinstance(value, float) else value
             value = torch.as_tensor(value, dtype=rows.dtype, device=rows.device)
-            return value.reshape(len(rows), size) if value.ndim else value.expand(len(rows), size)
+            shape = (rows.shape[0], size)  # len() would fix an exported program's batch size
+            return value.reshape(shape) if value.ndim else value.expand(shape)
 
         history = []
         if "previous_action" in encoder.input_keys:

@@ -2,7 +2,9 @@
 
 import copy
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -13,8 +15,14 @@ from torchrl._utils import seed_generator
 from torchrl.collectors import Evaluator
 
 from offbeat.components.envs.simulator import as_torchrl
-from offbeat.components.envs.spaces import make_simulator, spaces_of, with_vectors
+from offbeat.components.envs.spaces import (
+    make_drawing_simulator,
+    make_simulator,
+    spaces_of,
+    with_vectors,
+)
 from offbeat.components.envs.tasks import find_task
+from offbeat.components.envs.video import filming
 from offbeat.components.errors import SettingError
 from offbeat.components.modules.policy import Policy
 from offbeat.components.modules.recurrent_policy import RecurrentPolicy
@@ -50,15 +58,20 @@ class Evaluation:
         if self.episodes < 1:
             raise SettingError(f"An evaluation needs at least 1 episode, not {self.episodes}.")
 
-    def __call__(self, policy: TensorDictModuleBase) -> dict[str, float]:
-        """The mean `return`, `return_std` and `length`, and `score` if the task has references."""
+    def __call__(self, policy: TensorDictModuleBase, video: Path | None = None) -> dict[str, float]:
+        """The mean `return`, `return_std` and `length`, and `score` if the task has references.
+
+        `video`, an `.mp4` or a `.gif`, gets the first episode.
+        """
         # TorchRL's Evaluator takes any policy, and several times as long for a step.
         play = self._play if type(policy) in (Policy, RecurrentPolicy) else self._play_in_torchrl
         known = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
         gpus = [gpu for gpu in known if torch.cuda.memory_reserved(gpu)]  # the Evaluator seeds them
-        simulator = make_simulator(self._task, max_episode_steps=self.step_limit)
-        with torch.random.fork_rng(devices=gpus), torch.no_grad(), simulator:
-            env = with_vectors(simulator, getattr(policy, "observation_names", None))
+        make = make_drawing_simulator if video else make_simulator
+        simulator = make(self._task, max_episode_steps=self.step_limit)
+        camera = filming(simulator, Path(video).expanduser()) if video else nullcontext(simulator)
+        with torch.random.fork_rng(devices=gpus), torch.no_grad(), simulator, camera as watched:
+            env = with_vectors(watched, getattr(policy, "observation_names", None))
             returns, lengths = np.array(list(play(env, copy.deepcopy(policy).cpu())), float).T
         metrics = {
             "return": float(returns.mean()),

@@ -64,9 +64,15 @@ class ImaginedBatches:
             raise NonFiniteError(
                 "No imagined step was finite: the policy or the world has diverged."
             )
-        self.buffer.extend(self.scalers(rollouts.episodes))
+        episodes = self.scalers(rollouts.episodes)
+        self.buffer.extend(episodes)
+        least, most = (own.item() for own in episodes["next", "reward"].aminmax())
         self._batches_left = math.ceil(self.update_ratio * steps)
-        summary = rollouts.summary() | {"buffer_rows": len(self.buffer.held)}
+        summary = rollouts.summary() | {
+            "buffer_rows": len(self.buffer.held),
+            "reward_min": min(least, self.metrics.get("rollouts/reward_min", least)),
+            "reward_max": max(most, self.metrics.get("rollouts/reward_max", most)),
+        }
         self.metrics = {f"rollouts/{name}": value for name, value in summary.items()}
 
     def state_dict(self) -> dict[str, Any]:

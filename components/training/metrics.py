@@ -9,7 +9,7 @@ from typing import Any
 
 from torchrl.record.loggers import CSVLogger, Logger, TensorboardLogger, WandbLogger
 
-from offbeat.components.errors import OffbeatError, SettingError, needs_extra
+from offbeat.components.errors import DataError, OffbeatError, SettingError, needs_extra
 from offbeat.components.files import write_whole
 
 LOGGERS = ("csv", "tensorboard", "wandb")
@@ -47,6 +47,16 @@ class MetricLog:
     def close(self) -> None:
         for logger in self._loggers:
             logger.close()
+
+
+def read_metric(folder: Path, name: str) -> list[tuple[int, float]]:
+    """The update and value of each whole row so far. The run may be writing another."""
+    table = folder / "metrics" / "scalars" / f"{name}.csv"
+    *rows, _unfinished = table.read_text().split("\n") if table.exists() else [""]
+    try:
+        return [(int(step), float(value)) for step, value in (row.split(",") for row in rows)]
+    except ValueError as error:
+        raise DataError(f"{table} is damaged ({error}).") from None
 
 
 def _drop_rows(table: Path, first_step: int) -> None:

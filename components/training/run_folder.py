@@ -74,9 +74,20 @@ class RunFolder:
     def remember(self, name: str, measure: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         """Values that are measured anew until the run has a checkpoint, and are then kept."""
         if not (self.has_trained and (self.path / name).exists()):
-            _write(self.path / name, {"values": measure()})
-        values: dict[str, Any] = _read(self.path / name)["values"]
-        return values
+            self.write(name, measure())
+        return self.read(name) or {}
+
+    def read(self, name: str) -> dict[str, Any] | None:
+        """What `write` stored, if it did."""
+        return _read(self.path / name)["values"] if (self.path / name).exists() else None
+
+    def write(self, name: str, values: Mapping[str, Any]) -> None:
+        _write(self.path / name, {"values": values})
+
+    def settings(self) -> dict[str, Any]:
+        """What `bind` recorded."""
+        settings: dict[str, Any] = _read(self._settings)["settings"]
+        return settings
 
     def save_policy(self, policy: SavablePolicy, updates: int) -> None:
         """Make it the folder's policy, and keep a snapshot that later ones do not replace."""

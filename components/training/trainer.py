@@ -69,6 +69,7 @@ class OfflineTrainer(Trainer):
 
     Args:
         policy: is scored by `evaluation`, and saved in the folder at each checkpoint.
+        watch: such as `Health`, is given each log's metrics, the update and whether it is the last.
         logger: `csv`, or `tensorboard` or `wandb` beside it; `config` is shown in wandb.
         capture: on a GPU, replay each update as one CUDA graph. The loss must be compiled, have
             fixed shapes and read no value on the host, and what is stepped must keep its state in
@@ -90,6 +91,7 @@ class OfflineTrainer(Trainer):
         updates: int,
         policy: SavablePolicy | None = None,
         evaluation: Callable[[Any], Mapping[str, float]] | None = None,
+        watch: Callable[[Mapping[str, float], int, bool], None] | None = None,
         every: Intervals = Intervals(),
         folder: RunFolder | None = None,
         logger: str = "csv",
@@ -118,7 +120,7 @@ class OfflineTrainer(Trainer):
         self.policy, self.evaluation, self.every, self.folder = policy, evaluation, every, folder
         self.latest: dict[str, float] = {}
         self._log_kind, self._config, self._show_progress = logger, config or {}, progress
-        self._batches, self._averages = batches, Averages()
+        self._batches, self._averages, self._watch = batches, Averages(), watch
         self._checkpoints: Checkpoints | None = None
         self._metric_log: MetricLog | None = None
         self._saved = 0
@@ -207,6 +209,8 @@ class OfflineTrainer(Trainer):
             try:
                 self._check_finite()
                 metrics = self._training_metrics() if logs else {}
+                if logs and self._watch:
+                    self._watch(metrics, self.updates, is_last)
                 self._report(metrics | (self._evaluate() if evaluates else {}))
                 if saves or self._stop_training:
                     self._save()

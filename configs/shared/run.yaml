@@ -30,10 +30,13 @@ hydra:
   sweep:
     dir: runs/.sweeps
     subdir: .
+  callbacks:
+    announce:
+      _target_: offbeat.pipelines.sweeps.Announce
   help:
     template: |
       Usage: --config-name PRESET [key=value ...]
-             -m preset=A,B seed=0,1,2 [key=value ...]
+             -m preset=A,B seed=0,1,2 [hydra/launcher=joblib|submitit_slurm] [key=value ...]
 
       $APP_CONFIG_GROUPS
       With --config-name PRESET, the settings are listed here:

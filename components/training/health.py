@@ -1,0 +1,115 @@
+"""Signs in the logged metrics that a run is going wrong. Each is said once."""
+
+import logging
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from offbeat.components.training.run_folder import RunFolder
+
+HEALTH_FILE = "health.json"
+MARGIN = 0.05  # of Q's range, for a critic's ordinary error
+SHORT_HORIZON = 10  # steps; the NEUBAY paper fails with medians of 2 and 7
+PATIENCE = 3  # logs in a row, since an untrained policy leaves the data too
+
+log = logging.getLogger(__name__)
+
+
+class Health:
+    """Watches Q and the imagined horizons, as `OfflineTrainer(watch=)`.
+
+    A step pays a reward r and an entropy bonus α·H. So Q lies between the least and the greatest
+    r + α·H, each divided by 1 − γ, or else between that and 0, where critics start and episodes
+    end. Q lags, so the extremes are those of the whole run, imagined rewards included.
+
+    Args:
+        rewards: the least and the greatest in the data, in the networks' units.
+        bonus: the greatest α·H before the first log.
+        step_limit: of imagined episodes. In a short one, fewer steps count as a collapse.
+        folder: keeps what was seen and said, for a resumed run.
+
+    Example:
+        >>> health = Health(rewards=(0.0, 1.0), gamma=0.99)
+        >>> health({"train/q": 90.0}, 1000), health({"train/q": 900.0}, 2000), list(health.warnings)
+        (None, None, ['q_high'])
+    """
+
+    def __init__(
+        self,
+        rewards: tuple[float, float],
+        gamma: float,
+        *,
+        bonus: float = 0.0,
+        step_limit: float = math.inf,
+        folder: RunFolder | None = None,
+    ) -> None:
+        self.gamma, self.folder = gamma, folder
+        self.short = min(SHORT_HORIZON, step_limit / 10)
+        fresh = {"rewards": list(rewards), "bonus": [0.0, bonus], "short_logs": 0, "warnings": {}}
+        resumed = folder.read(HEALTH_FILE) if folder and any(folder.checkpoints.glob("*")) else None
+        self._seen: dict[str, Any] = resumed or fresh
+
+    @property
+    def warnings(self) -> dict[str, str]:
+        warnings: dict[str, str] = self._seen["warnings"]
+        return warnings
+
+    def __call__(self, metrics: Mapping[str, float], updates: int, is_last: bool = False) -> None:
+        self._check_q(metrics, updates)
+        self._check_horizons(metrics, updates, is_last)
+        if self.folder:
+            self.folder.write(HEALTH_FILE, self._seen)
+
+    def q_range(self) -> tuple[float, float]:
+        if self.gamma == 1:
+            return -math.inf, math.inf
+        low, high = map(sum, zip(self._seen["rewards"], self._seen["bonus"], strict=True))
+        return min(0.0, low) / (1 - self.gamma), max(0.0, high) / (1 - self.gamma)
+
+    def _check_q(self, metrics: Mapping[str, float], updates: int) -> None:
+        self._widen("bonus", metrics.get("train/alpha", 0) * metrics.get("train/entropy", 0))
+        for name in metrics.keys() & {"rollouts/reward_min", "rollouts/reward_max"}:
+            self._widen("rewards", metrics[name])
+        low, high = self.q_range()
+        margin = MARGIN * max(high - low, 1)
+        for name in ("train/q", "train/q_real", "train/q_imagined"):
+            if low - margin <= (q := metrics.get(name, 0)) <= high + margin:
+                continue
+            found = (
+                f"At update {updates:,}, {name} is {q:.4g}, but the rewards, the discount and the "
+                f"entropy allow only {low:.4g} to {high:.4g}."
+            )
+            if q > high:
+                advice = (
+                    "The critics overrate actions that the data lacks. Distrust the policy until "
+                    "Q comes back. If it does not, use more critics or keep closer to the data."
+                )
+            else:
+                advice = (
+                    "The critics' pessimism is feeding on itself. Distrust the policy until Q "
+                    "comes back. If it does not, use fewer critics or keep closer to the data."
+                )
+            self._say("q_high" if q > high else "q_low", f"{found} {advice}")
+
+    def _check_horizons(self, metrics: Mapping[str, float], updates: int, is_last: bool) -> None:
+        median = metrics.get("rollouts/horizon_median", math.inf)
+        cut = sum(metrics.get(f"rollouts/ended_{why}", 0) for why in ("uncertain", "non_finite"))
+        is_short = median <= self.short and cut > 0.5
+        self._seen["short_logs"] = is_short * (self._seen["short_logs"] + 1)
+        if self._seen["short_logs"] >= (1 if is_last else PATIENCE):
+            self._say(
+                "horizons",
+                f"At update {updates:,}, imagined horizons have collapsed: the median is "
+                f"{median:g}, and {cut:.0%} of the rollouts are cut off where the world model is "
+                "unsure. Q then rests on guesses, and tends to be too high. Set "
+                "rollouts.quantile=1, fit the world model for longer, or try SWDG.",
+            )
+
+    def _widen(self, name: str, value: float) -> None:
+        low, high = self._seen[name]
+        self._seen[name] = [min(low, value), max(high, value)]
+
+    def _say(self, kind: str, message: str) -> None:
+        if kind not in self.warnings:
+            self.warnings[kind] = message
+            log.warning("Warning: %s", message)

@@ -1,0 +1,164 @@
+"""What a job needs in order to run well under Hydra's launchers, which do all the scheduling."""
+
+import io
+import logging
+import math
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stderr
+from dataclasses import dataclass, field
+from typing import Any, TextIO
+
+import torch
+from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.experimental.callback import Callback
+from hydra.types import RunMode
+from hydra_plugins.hydra_submitit_launcher.config import LocalQueueConf, SlurmQueueConf
+from joblib import effective_n_jobs
+from omegaconf import DictConfig
+from torchrl.checkpoint import StopOnSignal
+
+from offbeat.components.errors import StopRequested
+
+HOUR, YEAR = 60, 365 * 24 * 60  # in minutes
+
+log = logging.getLogger("offbeat.pipelines")
+
+
+def register_launchers() -> None:
+    """As they come, submitit's launchers give a job one hour, and Slurm's never requeues it."""
+    launchers = {
+        "submitit_local": LocalQueueConf(timeout_min=YEAR),
+        "submitit_slurm": SlurmQueueConf(
+            timeout_min=4 * HOUR, max_num_timeout=100, cpus_per_task=4, mem_gb=16
+        ),
+    }
+    for name, defaults in launchers.items():
+        ConfigStore.instance().store(name, defaults, group="hydra/launcher")
+
+
+class Announce(Callback):
+    """Hydra's own log is off, and submitit's jobs show nothing on the terminal."""
+
+    def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
+        if folder := config.hydra.launcher.get("submitit_folder"):
+            where = folder.removesuffix("/%j")
+            log.info("The jobs log into %s, and go on if you stop waiting for them.", where)
+        elif _launcher(config.hydra) == "JoblibLauncher":
+            # joblib ends its workers on an exception, and leaves them behind on a bare signal.
+            signal.signal(signal.SIGTERM, _stop_workers)
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """What the launching process knows. It travels to each job, which Hydra tells only its own."""
+
+    overrides: list[str]
+    threads: int = field(default_factory=torch.get_num_threads)
+    process: int = field(default_factory=os.getpid)
+
+    def axes(self) -> dict[str, int]:
+        """How many values each swept key takes."""
+        hydra = HydraConfig.get()
+        if hydra.mode != RunMode.MULTIRUN:
+            return {}
+        in_preset = [f"{key}={value}" for key, value in (hydra.sweeper.get("params") or {}).items()]
+        parser = OverridesParser.create(GlobalHydra.instance().config_loader())  # for glob()
+        parsed = parser.parse_overrides([*in_preset, *self.overrides])
+        last = {override.key_or_group: override for override in parsed}
+        return {
+            key: len(list(override.sweep_string_iterator()))
+            for key, override in last.items()
+            if override.is_discrete_sweep()
+        }
+
+    def run(self, job: Callable[[], None], name: str) -> None:
+        hydra, jobs = HydraConfig.get(), math.prod(self.axes().values())
+        launcher = _launcher(hydra)
+        if os.getpid() == self.process:
+            job()
+        elif launcher == "JoblibLauncher":
+            self._share_threads(min(jobs, effective_n_jobs(hydra.launcher.n_jobs)))
+            threading.Thread(target=self._end_with_launcher, daemon=True).start()
+            with _labelled(name):
+                job()
+        elif launcher in ("LocalLauncher", "SlurmLauncher"):
+            if threads := hydra.launcher.cpus_per_task:
+                torch.set_num_threads(threads)
+            elif launcher == "LocalLauncher":  # which starts every job at once
+                self._share_threads(jobs)
+            _save_before_requeuing(job)
+        else:
+            job()
+
+    def _share_threads(self, jobs: int) -> None:
+        torch.set_num_threads(max(1, self.threads // jobs))
+
+    def _end_with_launcher(self) -> None:
+        """After `kill -9`, a worker that went on would keep its folder from the next sweep."""
+        while os.getppid() == self.process:
+            time.sleep(0.5)
+        os._exit(1)
+
+
+def _launcher(hydra: Any) -> str:
+    return str(hydra.launcher._target_).rpartition(".")[2]
+
+
+def _stop_workers(number: int, frame: Any) -> None:
+    raise StopRequested("Stopped by SIGTERM. The same command goes on.", number)
+
+
+def _save_before_requeuing(job: Callable[[], None]) -> None:
+    """On SIGUSR2, submitit requeues and exits at once. Let the trainer save first.
+
+    Slurm's SIGTERM may mean pre-emption or `scancel`. The trainer saves, and then, as submitit
+    expects, the job goes on until the next signal decides.
+    """
+    requeue: Any = signal.getsignal(signal.SIGUSR2)
+    pending = threading.Event()
+
+    def save_first(number: int, frame: Any) -> None:
+        pending.set()
+        trainer = signal.getsignal(signal.SIGTERM)
+        if not isinstance(trainer, StopOnSignal):
+            requeue(number, frame)
+        elif not trainer.requested:
+            trainer(signal.SIGTERM, frame)
+
+    signal.signal(signal.SIGUSR2, save_first)
+    while True:
+        try:
+            return job()
+        except StopRequested as stop:
+            if stop.signal_number != signal.SIGTERM:
+                raise
+            log.info("%s", stop)
+        if pending.is_set():
+            requeue(signal.SIGUSR2, None)
+
+
+class _Labelled(io.TextIOBase):
+    """Whole lines under a job's name. A progress bar becomes an occasional line."""
+
+    def __init__(self, stream: TextIO, name: str) -> None:
+        self.stream, self.name = stream, name
+
+    def write(self, text: str) -> int:
+        for line in filter(str.strip, text.splitlines()):
+            self.stream.write(f"[{self.name}] {line.rstrip()}\n")
+        return len(text)
+
+
+@contextmanager
+def _labelled(name: str) -> Iterator[None]:
+    stream: Any = _Labelled(sys.stderr, name)
+    with redirect_stderr(stream):
+        yield
