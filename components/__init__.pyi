@@ -1,5 +1,7 @@
+from .analysis.imagined_returns import ImaginedEvaluation as ImaginedEvaluation
 from .analysis.model_error import replay_open_loop as replay_open_loop
 from .analysis.profile import profile_dataset as profile_dataset
+from .analysis.ranking import Ranking as Ranking
 from .data.batches import Batches as Batches
 from .data.dataset import OfflineDataset as OfflineDataset
 from .data.dataset import load_dataset as load_dataset

@@ -35,6 +35,8 @@ from offbeat.components.training.seeds import stream_seed
 from offbeat.pipelines.experiment import Experiment
 from offbeat.pipelines.neubay_settings import ImaginingSettings
 
+WORLD_HASH = "The world model's SHA-256"
+
 log = logging.getLogger("offbeat.pipelines")
 
 
@@ -87,7 +89,7 @@ def obtain_world(
                 f"{path} was fitted with world.{key}={getattr(world, key)}, and this run has "
                 f"{getattr(wanted, key)}. Set the same, or fit anew without world.path."
             )
-    experiment.folder.bind({"The world model's SHA-256": sha256(find_world(path))}, "world.json")
+    experiment.folder.bind({WORLD_HASH: sha256(find_world(path))}, "world.json")
     world.measure, world.network.hidden_dtype = settings.rollouts.uncertainty, hardware.hidden_dtype
     if wanted.only:
         print(f"The world model is in {find_world(path)}")

@@ -8,18 +8,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.errors import HydraException
-
 from offbeat.components import find_task, load_dataset, profile_dataset
 from offbeat.components.analysis.profile_figure import draw_profile
 from offbeat.components.data.log import name_rows
-from offbeat.components.errors import SettingError
+from offbeat.pipelines.column_options import PREFIX, parse_columns
 from offbeat.pipelines.console import console
 from offbeat.pipelines.problem import find_simulator
 from offbeat.pipelines.user_code import import_simulator
-
-PREFIX = "data.columns."
 
 
 def main() -> None:
@@ -46,7 +41,7 @@ def main() -> None:
         parser.error("--reference takes a poor return, and then a higher one")
 
     with console():
-        dataset = load_dataset(arguments.source, columns=_columns(arguments.columns))
+        dataset = load_dataset(arguments.source, columns=parse_columns(arguments.columns))
         task, spaces = find_simulator(arguments.task and import_simulator(arguments.task), dataset)
         reference = arguments.reference or (find_task(task).reference if task else None)
         profile = profile_dataset(dataset, reference, spaces)
@@ -56,18 +51,6 @@ def main() -> None:
             draw_profile(dataset, profile, output.expanduser())
             if not arguments.json:
                 print(f"\nThe figure is in {output}")
-
-
-def _columns(overrides: list[str]) -> dict[str, Any]:
-    if odd := [text for text in overrides if not (text.startswith(PREFIX) and "=" in text)]:
-        raise SettingError(f"After the source, give only {PREFIX}ROLE=NAME, not {odd[0]}.")
-    try:
-        parsed = OverridesParser.create().parse_overrides(overrides)
-    except HydraException as error:
-        raise SettingError(
-            f"{error}\nQuote odd names twice: \"{PREFIX}reward='Cost (€)'\""
-        ) from None
-    return {one.key_or_group.removeprefix(PREFIX): one.value() for one in parsed}
 
 
 def _describe(profile: dict[str, Any]) -> Iterator[str]:

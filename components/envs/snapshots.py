@@ -62,7 +62,7 @@ class PolicySnapshot:
         return cls(read_npz(path), str(path))
 
     def __call__(self, observation: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
-        """A sampled action, or with no `rng` the mean one."""
+        """Sampled actions [..., A], or with no `rng` the mean ones."""
         hidden = observation.astype(np.float32)
         for layer in ("fc0", "fc1"):
             hidden = self._linear(layer, hidden)
@@ -83,4 +83,4 @@ class PolicySnapshot:
 
     def _linear(self, layer: str, inputs: np.ndarray) -> np.ndarray:
         weight, bias = self.layers[layer]
-        return weight @ inputs + bias
+        return inputs @ weight.T + bias

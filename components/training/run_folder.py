@@ -61,7 +61,7 @@ class RunFolder:
         if not self.has_trained:
             _write(self.path / name, {"settings": settings})
             return
-        before = _read(self.path / name)["settings"]
+        before = self.settings(name)
         changes = [
             f"  {key} was {before.get(key)} and is now {settings.get(key)}"
             for key in sorted(before.keys() | settings.keys())
@@ -84,9 +84,9 @@ class RunFolder:
     def write(self, name: str, values: Mapping[str, Any]) -> None:
         _write(self.path / name, {"values": values})
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self, name: str = "run.json") -> dict[str, Any]:
         """What `bind` recorded."""
-        settings: dict[str, Any] = _read(self._settings)["settings"]
+        settings: dict[str, Any] = _read(self.path / name)["settings"]
         return settings
 
     def save_policy(self, policy: SavablePolicy, updates: int) -> None:

@@ -12,6 +12,7 @@ from offbeat.components.objectives.world import WorldLoss
 from offbeat.components.progress import progress_bar
 from offbeat.components.training.early_stopping import EarlyStopping
 from offbeat.components.training.run_folder import RunFolder
+from offbeat.components.training.schedule import CosineDecay
 from offbeat.components.training.seeds import stream_seed
 from offbeat.components.training.stepper import GradientStepper
 from offbeat.components.training.trainer import Intervals, OfflineTrainer
@@ -36,6 +37,7 @@ class WorldTrainer(OfflineTrainer):
 
     Args:
         transitions: raw logged steps, such as `dataset[:]`.
+        decay: the rate falls to 0 on a cosine over `max_epochs`. The paper's is constant.
         standardize: first take the world's scalers from them.
         stopping: the arguments of `EarlyStopping`.
         options: those of `OfflineTrainer`, such as `folder`.
@@ -57,6 +59,7 @@ class WorldTrainer(OfflineTrainer):
         lr: float = 1e-3,
         weight_decay: float = 5e-5,
         max_epochs: int | None = 1200,
+        decay: bool = False,
         standardize: bool = True,
         stopping: dict[str, Any] | None = None,
         seed: int = 0,
@@ -72,10 +75,12 @@ class WorldTrainer(OfflineTrainer):
         self.stopping = EarlyStopping(loss, held_out, **stopping or {})
         optimizer = torch.optim.AdamW(world.parameters(), lr, weight_decay=weight_decay, fused=True)
         every = options.pop("every", Intervals())
+        updates = (max_epochs or NO_LIMIT) * self.epochs.per_epoch
+        schedule = [CosineDecay(optimizer, updates)] if decay else []
         super().__init__(
-            GradientStepper(loss, [optimizer], compile=compile),
+            GradientStepper(loss, [optimizer], schedule, compile=compile),
             self.epochs,
-            updates=(max_epochs or NO_LIMIT) * self.epochs.per_epoch,
+            updates=updates,
             every=Intervals(every.log, self.epochs.per_epoch, every.checkpoint),
             **options,
         )

@@ -1,0 +1,156 @@
+"""A policy's return, estimated from logged data alone by whole episodes in a world ensemble.
+
+The ensemble is believed only inside the data: where U is at most its threshold, and observations
+and actions are within their logged ranges. Three returns follow from each episode. The estimate
+pays the least logged reward for every step outside. The other two believe nothing after the first
+such step, and fill the rest of the episode with the least and with the greatest logged reward.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from tensordict import TensorDict, TensorDictBase
+from torch import Tensor
+from torchrl.envs import ExplorationType, set_exploration_type, step_mdp
+
+from offbeat.components.data.episodes import history_ends, is_first_attempt, steps_since
+from offbeat.components.envs.imagined import AnyPolicy, AnyReward, Ending, ImaginedEnv
+from offbeat.components.envs.termination import Rule
+from offbeat.components.errors import SettingError
+from offbeat.components.modules.world import WorldEnsemble
+
+MARGIN = 0.1  # of a column's logged range, on each side
+
+
+@dataclass(frozen=True)
+class ImaginedReturn:
+    """`member_low` and `member_high` hold each member's mean of the two bounding returns."""
+
+    estimate: float
+    member_low: list[float]
+    member_high: list[float]
+    leaves: float  # the share of episodes that leave the data
+    leaves_after: float | None  # the median of their steps before that
+
+    @property
+    def low(self) -> float:
+        return min(self.member_low)
+
+    @property
+    def high(self) -> float:
+        return max(self.member_high)
+
+
+class ImaginedEvaluation:
+    """Undiscounted returns from the logged first steps. Every policy gets the same draws.
+
+    An episode may last as long as the logged one that it starts as, or `step_limit` if that one
+    terminated. So its return can be set beside `logged_return`, the mean of the logged ones.
+
+    Args:
+        threshold: the U above which a step is outside the data, such as `Calibration`'s.
+        step_limit: a longer logged episode counts as several.
+        episodes: for each member.
+        terminates, terminal_reward: as in `ImaginedEnv`.
+
+    Example:
+        >>> from offbeat import components as parts
+        >>> logged = parts.load_dataset(parts.record("Pendulum-v1", steps=400))[:]
+        >>> judge = ImaginedEvaluation(WorldEnsemble(3, 3, 1, [8]), logged, 0.0, step_limit=20)
+        >>> policy = parts.Policy(parts.TanhGaussianActor(3, 1), parts.Scalers(3, [-2.0], [2.0]))
+        >>> judge(policy).leaves  # nothing passes a threshold of 0
+        1.0
+    """
+
+    def __init__(
+        self,
+        world: WorldEnsemble,
+        transitions: TensorDictBase,
+        threshold: float,
+        *,
+        step_limit: int = 1000,
+        episodes: int = 20,
+        terminates: Rule | None = None,
+        terminal_reward: AnyReward | None = None,
+        seed: int = 0,
+    ) -> None:
+        if world.count < 2 or min(episodes, step_limit) < 1:
+            raise SettingError("An estimate needs 2 members, 1 episode and 1 step at the least.")
+        self.threshold, self.seed, self.count = threshold, seed, episodes * world.count
+        logged, ends = transitions[:].copy(), history_ends(transitions[:])
+        ends |= steps_since(ends.roll(1)) % step_limit == step_limit - 1
+        logged["next", "done"] = ends[:, None]
+        self._ranges = {key: _range(logged[key]) for key in ("observation", "action")}
+        self._rewards = [own.item() for own in logged["next", "reward"].aminmax()]
+
+        first, last = ends.roll(1).nonzero()[:, 0], ends.nonzero()[:, 0]
+        self._limits = torch.zeros(len(ends), dtype=torch.int64)
+        terminated = logged["next", "terminated"][last, 0]
+        self._limits[first] = torch.where(terminated, step_limit, last - first + 1)
+        totals = logged["next", "reward"][:, 0].double().cumsum(0)[last]
+        returns = totals.diff(prepend=totals.new_zeros(1))[is_first_attempt(logged)[first]]
+        self.logged_return, self.longest = returns.mean().item(), int(self._limits.max())
+        self.env = ImaginedEnv(
+            world,
+            logged,
+            *(own.tolist() for own in self._ranges["action"]),
+            step_limit=step_limit,
+            terminates=terminates,
+            terminal_reward=terminal_reward,
+            from_first_step=True,
+        )
+
+    @torch.no_grad()
+    def __call__(self, policy: AnyPolicy) -> ImaginedReturn:
+        with torch.random.fork_rng(devices=[]), set_exploration_type(ExplorationType.DETERMINISTIC):
+            torch.default_generator.manual_seed(self.seed)
+            state = self.env.reset(TensorDict(batch_size=[self.count]))
+            member, limit = state["member"][:, 0], self._limits[state["start"][:, 0]]
+            cautious, believed, believed_steps, left = self._play(policy, state, limit)
+
+        least, most = (own * (limit - believed_steps) * left for own in self._rewards)
+        if self.env.terminates is not None:  # the episode might end at once
+            least = least.clamp(max=0)
+            most = most.clamp(min=0)
+        low, high = believed + least, believed + most
+        members = [member == own for own in range(self.env.world_model.count)]
+        return ImaginedReturn(
+            estimate=cautious.clamp(low, high).mean().item(),
+            member_low=[low[own].mean().item() for own in members],
+            member_high=[high[own].mean().item() for own in members],
+            leaves=left.double().mean().item(),
+            leaves_after=believed_steps[left].quantile(0.5).item() if left.any() else None,
+        )
+
+    def _play(
+        self, policy: AnyPolicy, state: TensorDictBase, limit: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Each episode's cautious return; its return and steps before it left; whether it did."""
+        cautious, believed, steps = torch.zeros(3, self.count, dtype=torch.float64)
+        running = torch.ones(self.count, dtype=torch.bool)
+        left = ~running
+        while running.any():
+            step = policy(state)
+            step["next"] = following = self.env.transition(step)
+            reward, outside = following["reward"][:, 0], self._is_outside(step)
+            left |= running & outside
+            cautious += running * torch.where(outside, self._rewards[0], reward)
+            believed += torch.where(running & ~left, reward, 0)
+            steps += running & ~left
+            running &= ~following["terminated"][:, 0] & (following["step_count"][:, 0] < limit)
+            state = step_mdp(step)
+        return cautious, believed, steps, left
+
+    def _is_outside(self, step: TensorDictBase) -> Tensor:
+        following = step["next"]
+        unsure = following["uncertainty"] > self.threshold
+        outside: Tensor = (unsure | (following["ending"] == Ending.NON_FINITE))[:, 0]
+        for key, (low, high) in self._ranges.items():  # members can agree on a wrong extrapolation
+            outside |= ((step[key] < low) | (step[key] > high)).any(-1)
+        return outside
+
+
+def _range(rows: Tensor) -> tuple[Tensor, Tensor]:
+    low, high = rows.aminmax(dim=0)
+    margin = MARGIN * torch.where(high > low, high - low, 1)  # a constant column has scale 1
+    return low - margin, high + margin
