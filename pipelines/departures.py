@@ -1,5 +1,6 @@
 """A run's settings as a method, the nearest of today's presets, and the departures from it."""
 
+from collections.abc import Sequence
 from functools import cache
 from itertools import product
 from typing import Any
@@ -45,7 +46,7 @@ def describe_settings(
     return min(options, key=lambda option: len(option[2]))
 
 
-def _algorithms(settings: dict[str, Any]) -> list[tuple[str, ...]]:
+def _algorithms(settings: dict[str, Any]) -> Sequence[tuple[str, ...]]:
     if "window.rate" not in settings:
         return [()]
     if settings["window.rate"] < 1:

@@ -90,7 +90,7 @@ def _job(pipeline: str, recipes: Recipes, sweep: Sweep, config: DictConfig) -> N
         elif swept and "run_dir" not in swept and not OmegaConf.is_interpolation(config, "run_dir"):
             settings.run_dir = str(job_dir(*named))
         with notes_on_stderr():
-            sweep.run(partial(recipes[schema], settings), name=f"job {job.job.get('num')}")
+            sweep.run(partial(recipes[schema], settings))
     except EXPECTED as error:
         if job.mode == RunMode.RUN:
             print(describe(error), file=sys.stderr)

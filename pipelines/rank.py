@@ -59,7 +59,8 @@ def main() -> None:
 def rank(arguments: argparse.Namespace) -> dict[str, Any]:
     paths = [Path(own) for own in arguments.runs if not own.startswith(PREFIX)]
     candidates = find_candidates(paths, arguments.snapshots)
-    config = next(filter(None, (own.run and stored_config(own.run) for own in candidates)), {})
+    configs = (stored_config(own.run) for own in candidates if own.run)
+    config: dict[str, Any] = next(filter(None, configs), {})
     problem = _problem(arguments, candidates, config.get("data"))
     rule = endings.choose_rule(problem, arguments.termination or _usual_rule(problem, config))
 
@@ -140,7 +141,7 @@ def _describe(outcome: dict[str, Any]) -> str:
             return "never"
         return f"in {policy['leaves']:.1%} of episodes, after {policy['leaves_after']:.0f} steps"
 
-    rows = [
+    rows: list[list[Any]] = [
         [
             own["name"] + " (trained in this model)" * own["trained_in_this_model"],
             *(own[key] for key in ("estimate", "low", "high")),

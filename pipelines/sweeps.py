@@ -79,7 +79,7 @@ class Sweep:
             if override.is_discrete_sweep()
         }
 
-    def run(self, job: Callable[[], None], name: str) -> None:
+    def run(self, job: Callable[[], None]) -> None:
         hydra, jobs = HydraConfig.get(), math.prod(self.axes().values())
         launcher = _launcher(hydra)
         if os.getpid() == self.process:
@@ -87,7 +87,7 @@ class Sweep:
         elif launcher == "JoblibLauncher":
             self._share_threads(min(jobs, effective_n_jobs(hydra.launcher.n_jobs)))
             threading.Thread(target=self._end_with_launcher, daemon=True).start()
-            with _labelled(name):
+            with _labelled(f"job {hydra.job.num}"):
                 job()
         elif launcher in ("LocalLauncher", "SlurmLauncher"):
             if threads := hydra.launcher.cpus_per_task:

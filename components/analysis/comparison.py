@@ -86,11 +86,12 @@ class Group:
 def group_runs(records: Sequence[RunRecord]) -> tuple[list[Group], dict[str, str]]:
     """The groups in order, and the settings behind each method that is named by a number."""
     by_precision = len({run.conditions["precision"] for run in records}) > 1
-    members, numbered = defaultdict(list), {}
+    members = defaultdict(list)
     for run in records:
         shown = run.changes | ({"precision": run.conditions["precision"]} if by_precision else {})
         settings = ", ".join(f"{key}={show(value)}" for key, value in sorted(shown.items()))
         members[run.data, run.method, settings].append(run)
+    numbered: dict[tuple[str, str], str] = {}
     datasets, groups = _dataset_names(data for data, _, _ in members), []
     for data, method, settings in sorted(members, key=lambda key: (datasets[key[0]], *key[1:])):
         name = f"{method}, {settings}" if settings else method

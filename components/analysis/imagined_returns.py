@@ -80,7 +80,10 @@ class ImaginedEvaluation:
         logged, ends = transitions[:].copy(), history_ends(transitions[:])
         ends |= steps_since(ends.roll(1)) % step_limit == step_limit - 1
         logged["next", "done"] = ends[:, None]
-        self._ranges = {key: _range(logged[key]) for key in ("observation", "action")}
+        self._ranges = {
+            "action": _range(logged["action"]),
+            ("next", "observation"): _range(logged["observation"], logged["next", "observation"]),
+        }
         self._rewards = [own.item() for own in logged["next", "reward"].aminmax()]
 
         first, last = ends.roll(1).nonzero()[:, 0], ends.nonzero()[:, 0]
@@ -150,7 +153,7 @@ class ImaginedEvaluation:
         return outside
 
 
-def _range(rows: Tensor) -> tuple[Tensor, Tensor]:
-    low, high = rows.aminmax(dim=0)
+def _range(*tables: Tensor) -> tuple[Tensor, Tensor]:
+    low, high = torch.stack([end for rows in tables for end in rows.aminmax(dim=0)]).aminmax(dim=0)
     margin = MARGIN * torch.where(high > low, high - low, 1)  # a constant column has scale 1
     return low - margin, high + margin

@@ -40,7 +40,7 @@ def filming(env: gymnasium.Env[Any, Any], path: Path) -> Iterator[gymnasium.Env[
     with (
         atomic(path) as partial,
         write(partial, steps_per_second / every) as add,
-        progress_bar("Filming", "step", env.spec and env.spec.max_episode_steps) as bar,
+        progress_bar("Filming", "step", getattr(env.spec, "max_episode_steps", None)) as bar,
     ):
         yield _Camera(env, add, every, bar)
 

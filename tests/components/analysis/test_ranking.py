@@ -1,0 +1,98 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+
+from offbeat import load_dataset
+from offbeat.components import ImaginedEvaluation, Ranking, WorldEnsemble
+from offbeat.components.analysis.imagined_returns import ImaginedReturn
+
+
+class Line(WorldEnsemble):
+    """s′ = s + a, and member i pays 1 + i + 10·max(0, s′ − 10). U is s′."""
+
+    def __init__(self):
+        super().__init__(2, 1, 1, [2])
+
+    def forward(self, step):
+        following = step["observation"] + step["action"]
+        step["next", "observation"], step["uncertainty"] = following, following
+        return step.set(("next", "reward"), 1 + step["member"] + 10 * (following - 10).relu())
+
+
+def log(*lengths, terminal=False):
+    """Walks from 0 by steps of 1. The first row pays −1, the last 5 and every other 1."""
+    position = np.concatenate([np.arange(length, dtype="f") for length in lengths])[:, None]
+    ends = np.isin(np.arange(len(position)), np.cumsum(lengths) - 1)
+    rewards, actions = np.ones(len(position), "f"), np.ones_like(position)
+    rewards[[0, -1]], actions[[0, 1], 0] = (-1, 5), (0, 3)
+    flags = {"terminals": ends & terminal, "timeouts": ends & (not terminal)}
+    arrays = {"observations": position, "next_observations": position + 1, "actions": actions}
+    return load_dataset(arrays | flags | {"rewards": rewards})[:]
+
+
+def walk(speed):
+    return lambda step: step.set("action", torch.full_like(step["observation"], speed))
+
+
+def test_inside_the_data_the_interval_is_the_members_range():
+    judge = ImaginedEvaluation(Line(), log(10), math.inf, episodes=3)
+    assert judge(walk(1)) == ImaginedReturn(15, [10, 20], [10, 20], 0, None)
+    assert (judge.logged_return, judge.longest) == (12, 10)
+
+
+def test_after_leaving_the_logged_extremes_fill_the_episode():
+    found = ImaginedEvaluation(Line(), log(10), threshold=4.5)(walk(1))
+    assert found == ImaginedReturn(6 - 6, [4 - 6, 8 - 6], [4 + 30, 8 + 30], 1, 4)
+
+
+def test_an_episode_that_can_terminate_is_sure_only_of_what_it_has():
+    logged = log(10, terminal=True)
+    logged["next", "reward"][0] = 0.5
+    judge = ImaginedEvaluation(Line(), logged, 4.5, step_limit=20, terminates=lambda s: s >= 8)
+    assert judge(walk(1)) == ImaginedReturn(6 + 2, [4, 8], [4 + 80, 8 + 80], 1, 4)
+    assert judge(walk(0)).member_low == [20, 40]
+
+
+@pytest.mark.parametrize("speed", [3, 100, math.nan])
+def test_a_reward_that_all_members_agree_on_beyond_the_data_is_not_believed(speed):
+    judge = ImaginedEvaluation(Line(), log(10), math.inf)
+    returns = {"exploiter": judge(walk(speed)), "steady": judge(walk(0.5))}
+    ranking = Ranking.of(returns, logged_return=5)
+    assert (ranking.order[0], ranking.choice, ranking.rivals) == ("steady", "steady", ["exploiter"])
+    assert Ranking.of({"exploiter": returns["exploiter"]}, -100).verdict.startswith("Cannot tell")
+
+
+def test_imagined_episodes_are_as_long_as_the_logged_ones():
+    judge = ImaginedEvaluation(Line(), log(12, 3), math.inf, step_limit=10, episodes=2000)
+    assert judge.logged_return == pytest.approx(17 / 3)  # of 10, 2 and 3 steps
+    assert judge(walk(0)).estimate == pytest.approx(1.5 * 5, rel=0.03)
+
+
+def test_every_policy_gets_the_same_draws_and_the_callers_stream_is_kept():
+    judge = ImaginedEvaluation(WorldEnsemble(3, 1, 1, [4]), log(5, 5), math.inf)
+    before = torch.get_rng_state()
+    assert judge(walk(1)) == judge(walk(1)) != judge(walk(0.5))
+    assert torch.equal(before, torch.get_rng_state())
+
+
+def sure(*members):
+    return ImaginedReturn(np.mean(members), list(members), list(members), 0.0, None)
+
+
+@pytest.mark.parametrize(
+    ("returns", "at_home", "choice", "words"),
+    [
+        ({"a": sure(5, 9), "b": sure(4, 8)}, [], "a", "and every other policy"),
+        ({"a": sure(5, 9), "b": sure(6, 7)}, [], "a", "cannot tell whether it beats b"),
+        ({"a": sure(5, 9), "b": sure(4, 8)}, ["a"], "b", "cannot tell whether it beats a"),
+        ({"a": sure(5, 9)}, ["a"], None, "Cannot tell: what beats"),
+        ({"a": sure(2, 9)}, [], None, "Cannot tell: no policy that keeps"),
+        ({"a": sure(1, 2)}, [], None, "Choose none"),
+    ],
+)
+def test_the_verdict(returns, at_home, choice, words):
+    ranking = Ranking.of(returns, 3, at_home)
+    assert ranking.choice == choice
+    assert words in ranking.verdict
