@@ -12,6 +12,8 @@ from typing import Any
 from offbeat.components.analysis.records import Data, RunRecord
 from offbeat.components.analysis.statistics import Estimate, mean_over_seeds
 
+Variant = tuple[str, tuple[str, ...]]  # a method, and its changes as key=value
+
 LONGEST_NAME = 60  # a method with more changes than fit gets a number
 ORIGINS = {
     "d4rl": "",
@@ -89,17 +91,28 @@ def group_runs(records: Sequence[RunRecord]) -> tuple[list[Group], dict[str, str
     members = defaultdict(list)
     for run in records:
         shown = run.changes | ({"precision": run.conditions["precision"]} if by_precision else {})
-        settings = ", ".join(f"{key}={show(value)}" for key, value in sorted(shown.items()))
+        settings = tuple(f"{key}={show(value)}" for key, value in sorted(shown.items()))
         members[run.data, run.method, settings].append(run)
-    numbered: dict[tuple[str, str], str] = {}
-    datasets, groups = _dataset_names(data for data, _, _ in members), []
-    for data, method, settings in sorted(members, key=lambda key: (datasets[key[0]], *key[1:])):
-        name = f"{method}, {settings}" if settings else method
+    datasets = _dataset_names(data for data, _, _ in members)
+    methods, numbered = _method_names({(method, settings) for _, method, settings in members})
+    ordered = sorted(members, key=lambda key: (datasets[key[0]], *key[1:]))
+    return [Group(datasets[key[0]], methods[key[1:]], members[key]) for key in ordered], numbered
+
+
+def _method_names(variants: set[Variant]) -> tuple[dict[Variant, str], dict[str, str]]:
+    names: dict[Variant, str] = {}
+    numbered: dict[str, str] = {}
+    for method, settings in sorted(variants):
+        name = ", ".join([method, *settings])
         if len(name) > LONGEST_NAME:
-            numbered.setdefault((method, settings), f"{method}, variant {len(numbered) + 1}")
-            name = numbered[method, settings]
-        groups.append(Group(datasets[data], name, members[data, method, settings]))
-    return groups, {name: settings for (_, settings), name in numbered.items()}
+            kin = [own for other, own in variants if other == method]
+            telling = [one for one in settings if not all(one in own for own in kin)]
+            number = f"{method}, variant {len(numbered) + 1}"
+            name = ", ".join([number, *telling])
+            name = number if len(name) > LONGEST_NAME else name
+            numbered[name] = ", ".join(settings)
+        names[method, settings] = name
+    return names, numbered
 
 
 def show(value: Any) -> str:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 Cell = str | int | float | None
 
+WRAPPED = 100  # characters in a column that LaTeX breaks into lines
 LATEX = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
     **{sign: f"{{{sign}}}" for sign in "[]*"},  # after a row's end, these are its options
@@ -29,6 +30,7 @@ class Table:
     caption: str
     columns: list[str]
     rows: list[list[Cell]]
+    ends_in_notes: bool = False  # LaTeX then sets the last column below the table
 
     @property
     def is_numeric(self) -> list[bool]:
@@ -58,21 +60,36 @@ class Table:
         return file.getvalue()
 
     def latex(self) -> str:
-        """It needs the packages booktabs and tabularx."""
-        kinds = ("r" if own else r">{\raggedright\arraybackslash}X" for own in self.is_numeric)
-        head, *body = (
-            " & ".join(map(_latex_cell, row)) + r" \\" for row in [self.columns, *self.shown()]
+        """It needs the packages booktabs and graphicx, and shrinks if the page is too narrow."""
+        columns, rows, notes = self.columns, self.shown(), []
+        body = [list(map(_latex_cell, row)) for row in rows]
+        if self.ends_in_notes:
+            columns, notes = columns[:-1], list(dict.fromkeys(row[-1] for row in body if row[-1]))
+            for row in body:
+                if note := row.pop():
+                    row[1] += rf"\textsuperscript{{({notes.index(note) + 1})}}"
+        kinds = "".join(
+            "r"
+            if numeric
+            else r"p{0.7\linewidth}"
+            if max(map(len, cells), default=0) > WRAPPED
+            else "l"
+            for _, numeric, *cells in zip(columns, self.is_numeric, *rows, strict=False)
         )
-        lines = [
+        head, *lines = (" & ".join(row) + r" \\" for row in [map(latex_text, columns), *body])
+        parts = [
             r"\begin{table*}",
             rf"\caption{{{latex_text(f'{self.title}. {self.caption}')}}}",
-            r"\footnotesize\setlength{\tabcolsep}{4pt}",
-            rf"\begin{{tabularx}}{{\linewidth}}{{{''.join(kinds)}}}",
-            *(r"\toprule", head, r"\midrule", *body, r"\bottomrule"),
-            r"\end{tabularx}",
+            r"\medskip\centering\small",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            rf"\begin{{tabular}}{{{kinds}}}",
+            *(r"\toprule", head, r"\midrule", *lines, r"\bottomrule"),
+            r"\end{tabular}}",
+            r"\par\smallskip\raggedright\footnotesize",
+            *(rf"\textsuperscript{{({place})}} {note}\par" for place, note in enumerate(notes, 1)),
             r"\end{table*}",
         ]
-        return "\n".join(lines) + "\n"
+        return "\n".join(parts) + "\n"
 
 
 def plain(text: str) -> str:

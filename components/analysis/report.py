@@ -32,7 +32,7 @@ def write_report(records: Sequence[RunRecord], folder: Path) -> dict[str, Table]
     content = {
         PAGE: _html(list(tables.values()), curves),
         "report.md": _markdown(list(tables.values()), list(curves)),
-        "tables.tex": "% Needs \\usepackage{booktabs,tabularx}.\n"
+        "tables.tex": "% Needs \\usepackage{booktabs,graphicx}.\n"
         + "\n".join(tables[name].latex() for name in FOR_PAPERS if tables[name].rows),
         **{f"{name}.csv": table.csv() for name, table in tables.items()},
         **{f"curves-{number}.svg": svg for number, svg in enumerate(curves.values(), start=1)},

@@ -33,12 +33,14 @@ def report_tables(groups: Sequence[Group], numbered: dict[str, str]) -> dict[str
             SCORES + PUBLISHED * has_published,
             ["Dataset", "Method", "Updates", "Seeds", "Score", *interval, "Published", "Notes"],
             [_score_row(group) for group in groups],
+            ends_in_notes=True,
         ),
         "across": Table(
             "Across datasets",
             ACROSS,
             ["Method", "Data", "Runs", "IQM", *interval, "Datasets"],
             list(_across(groups)),
+            ends_in_notes=True,
         ),
         "variants": Table(
             "Variants",

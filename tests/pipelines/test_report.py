@@ -100,6 +100,15 @@ def test_nothing_that_differs_is_averaged_in_silently():
     assert len(table("runs")) == 9
 
 
+def test_a_long_list_of_changes_is_numbered_and_what_tells_it_apart_is_kept():
+    common = {"actor.hidden": [64, 64], "critics.hidden": [64, 64], "train.batch_size": 1024}
+    for eta in (2.0, 3.0):
+        store(f"runs/{eta}", eta, changes=common | {"eta": eta})
+    offbeat("report", "runs")
+    assert scores("Method") == [("SWDG, variant 1, eta=2.0",), ("SWDG, variant 2, eta=3.0",)]
+    assert "eta=3.0, train.batch_size=1024" in table("variants")[1]["Settings"]
+
+
 def test_precisions_are_kept_apart():
     store("runs/a", 1.0)
     store("runs/b", 2.0, seed=1, changes={"precision": "bf16"})
@@ -178,7 +187,7 @@ def test_names_stay_text(odd_report):
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 def test_the_latex_compiles(odd_report):
-    start = r"\documentclass{article}\usepackage{booktabs,tabularx}\begin{document}"
+    start = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
     Path("paper.tex").write_text(start + r"\input{report/tables}\end{document}")
     done = subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], capture_output=True)
     assert done.returncode == 0, done.stdout.decode()
