@@ -40,7 +40,10 @@ def main() -> None:
     rows = [
         {"name": Path(own["name"]).stem}
         | {"true": true_return(arguments.task, own["name"], arguments.true_episodes)}
-        | {key: own[key] for key in ("estimate", "low", "high", "leaves", "leaves_after")}
+        | {
+            key: own[key]
+            for key in ("estimate", "imagined", "low", "high", "leaves", "leaves_after")
+        }
         for own in ranked["policies"]
     ]
     true, estimate, low, high = (
@@ -50,6 +53,7 @@ def main() -> None:
         "data": ranked["data"],
         "logged_return": ranked["logged_return"],
         "rank_correlation": spearmanr(true, estimate).statistic,
+        "imagined_correlation": spearmanr(true, [row["imagined"] for row in rows]).statistic,
         "regret": true.max() - true[0],
         "best": true.max(),
         "intervals_hold": int(((low <= true) & (true <= high)).sum()),

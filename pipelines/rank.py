@@ -144,14 +144,16 @@ def _describe(outcome: dict[str, Any]) -> str:
     rows: list[list[Any]] = [
         [
             own["name"] + " (trained in this model)" * own["trained_in_this_model"],
-            *(own[key] for key in ("estimate", "low", "high")),
+            *(own[key] for key in ("estimate", "low", "high", "imagined")),
             leaving(own),
         ]
         for own in outcome["policies"]
     ]
-    rows.append(["the logged behaviour", outcome["logged_return"], None, None, ""])
+    rows.append(["the logged behaviour", outcome["logged_return"], None, None, None, ""])
     rows.sort(key=lambda row: -row[1])
-    table = Table("", "", ["Policy", "Return", "Low", "High", "Leaves the data"], rows)
+    table = Table(
+        "", "", ["Policy", "Estimate", "Low", "High", "Imagined", "Leaves the data"], rows
+    )
     heading = (
         "{episodes:,} imagined episodes of up to {steps:,} steps, in {members} models of {data}"
     )

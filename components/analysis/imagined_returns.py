@@ -1,9 +1,9 @@
 """A policy's return, estimated from logged data alone by whole episodes in a world ensemble.
 
 The ensemble is believed only inside the data: where U is at most its threshold, and observations
-and actions are within their logged ranges. Three returns follow from each episode. The estimate
-pays the least logged reward for every step outside. The other two believe nothing after the first
-such step, and fill the rest of the episode with the least and with the greatest logged reward.
+and actions are within their logged ranges. The estimate pays the least logged reward for every step
+outside. Two bounds believe nothing after the first such step, and fill the rest of the episode
+with the least and with the greatest logged reward.
 """
 
 from dataclasses import dataclass
@@ -20,13 +20,15 @@ from offbeat.components.errors import SettingError
 from offbeat.components.modules.world import WorldEnsemble
 
 MARGIN = 0.1  # of a column's logged range, on each side
+RESTING = 0.001  # the share of rows at a column's extreme that shows a physical limit there
 
 
 @dataclass(frozen=True)
 class ImaginedReturn:
-    """`member_low` and `member_high` hold each member's mean of the two bounding returns."""
+    """`member_low` and `member_high` hold each member's mean of the two bounds."""
 
     estimate: float
+    imagined: float  # the model taken at its word, between the bounds
     member_low: list[float]
     member_high: list[float]
     leaves: float  # the share of episodes that leave the data
@@ -84,6 +86,7 @@ class ImaginedEvaluation:
             "action": _range(logged["action"]),
             ("next", "observation"): _range(logged["observation"], logged["next", "observation"]),
         }
+        self._walls = _walls(logged["next", "observation"])
         self._rewards = [own.item() for own in logged["next", "reward"].aminmax()]
 
         first, last = ends.roll(1).nonzero()[:, 0], ends.nonzero()[:, 0]
@@ -109,7 +112,7 @@ class ImaginedEvaluation:
             torch.default_generator.manual_seed(self.seed)
             state = self.env.reset(TensorDict(batch_size=[self.count]))
             member, limit = state["member"][:, 0], self._limits[state["start"][:, 0]]
-            cautious, believed, believed_steps, left = self._play(policy, state, limit)
+            cautious, imagined, believed, believed_steps, left = self._play(policy, state, limit)
 
         least, most = (own * (limit - believed_steps) * left for own in self._rewards)
         if self.env.terminates is not None:  # the episode might end at once
@@ -119,30 +122,31 @@ class ImaginedEvaluation:
         members = [member == own for own in range(self.env.world_model.count)]
         return ImaginedReturn(
             estimate=cautious.clamp(low, high).mean().item(),
+            imagined=imagined.clamp(low, high).mean().item(),
             member_low=[low[own].mean().item() for own in members],
             member_high=[high[own].mean().item() for own in members],
             leaves=left.double().mean().item(),
             leaves_after=believed_steps[left].quantile(0.5).item() if left.any() else None,
         )
 
-    def _play(
-        self, policy: AnyPolicy, state: TensorDictBase, limit: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Each episode's cautious return; its return and steps before it left; whether it did."""
-        cautious, believed, steps = torch.zeros(3, self.count, dtype=torch.float64)
+    def _play(self, policy: AnyPolicy, state: TensorDictBase, limit: Tensor) -> tuple[Tensor, ...]:
+        """Each episode's two returns; its return and steps before it left; whether it did."""
+        cautious, imagined, believed, steps = torch.zeros(4, self.count, dtype=torch.float64)
         running = torch.ones(self.count, dtype=torch.bool)
         left = ~running
         while running.any():
             step = policy(state)
             step["next"] = following = self.env.transition(step)
+            following["observation"].clamp_(*self._walls)
             reward, outside = following["reward"][:, 0], self._is_outside(step)
             left |= running & outside
             cautious += running * torch.where(outside, self._rewards[0], reward)
+            imagined += running * reward
             believed += torch.where(running & ~left, reward, 0)
             steps += running & ~left
             running &= ~following["terminated"][:, 0] & (following["step_count"][:, 0] < limit)
             state = step_mdp(step)
-        return cautious, believed, steps, left
+        return cautious, imagined, believed, steps, left
 
     def _is_outside(self, step: TensorDictBase) -> Tensor:
         following = step["next"]
@@ -151,6 +155,13 @@ class ImaginedEvaluation:
         for key, (low, high) in self._ranges.items():  # members can agree on a wrong extrapolation
             outside |= ((step[key] < low) | (step[key] > high)).any(-1)
         return outside
+
+
+def _walls(rows: Tensor) -> list[Tensor]:
+    """Limits at which the log rests, as a full tank does. A Gaussian would drift through them."""
+    often = max(3, RESTING * len(rows))
+    ends = zip(rows.aminmax(dim=0), (-torch.inf, torch.inf), strict=True)
+    return [torch.where((rows == end).sum(0) >= often, end, free) for end, free in ends]
 
 
 def _range(*tables: Tensor) -> tuple[Tensor, Tensor]:

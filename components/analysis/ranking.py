@@ -14,8 +14,8 @@ class Ranking:
     """A policy is recommended only if it keeps to the data, and every member has it beat the log.
 
     Example:
-        >>> steady = ImaginedReturn(5.0, [4.0, 6.0], [4.0, 6.0], leaves=0.0, leaves_after=None)
-        >>> wild = ImaginedReturn(9.0, [1.0, 1.0], [20.0, 20.0], leaves=1.0, leaves_after=3)
+        >>> steady = ImaginedReturn(5.0, 5.0, [4.0, 6.0], [4.0, 6.0], leaves=0.0, leaves_after=None)
+        >>> wild = ImaginedReturn(9.0, 15.0, [1.0, 1.0], [20.0, 20.0], leaves=1.0, leaves_after=3)
         >>> ranking = Ranking.of({"steady": steady, "wild": wild}, logged_return=2.0)
         >>> ranking.order, ranking.choice, ranking.rivals
         (['wild', 'steady'], 'steady', ['wild'])

@@ -38,20 +38,20 @@ def walk(speed):
 
 def test_inside_the_data_the_interval_is_the_members_range():
     judge = ImaginedEvaluation(Line(), log(10), math.inf, episodes=3)
-    assert judge(walk(1)) == ImaginedReturn(15, [10, 20], [10, 20], 0, None)
+    assert judge(walk(1)) == ImaginedReturn(15, 15, [10, 20], [10, 20], 0, None)
     assert (judge.logged_return, judge.longest) == (12, 10)
 
 
 def test_after_leaving_the_logged_extremes_fill_the_episode():
     found = ImaginedEvaluation(Line(), log(10), threshold=4.5)(walk(1))
-    assert found == ImaginedReturn(6 - 6, [4 - 6, 8 - 6], [4 + 30, 8 + 30], 1, 4)
+    assert found == ImaginedReturn(6 - 6, 15, [4 - 6, 8 - 6], [4 + 30, 8 + 30], 1, 4)
 
 
 def test_an_episode_that_can_terminate_is_sure_only_of_what_it_has():
     logged = log(10, terminal=True)
     logged["next", "reward"][0] = 0.5
     judge = ImaginedEvaluation(Line(), logged, 4.5, step_limit=20, terminates=lambda s: s >= 8)
-    assert judge(walk(1)) == ImaginedReturn(6 + 2, [4, 8], [4 + 80, 8 + 80], 1, 4)
+    assert judge(walk(1)) == ImaginedReturn(6 + 2, 12, [4, 8], [4 + 80, 8 + 80], 1, 4)
     assert judge(walk(0)).member_low == [20, 40]
 
 
@@ -70,6 +70,12 @@ def test_imagined_episodes_are_as_long_as_the_logged_ones():
     assert judge(walk(0)).estimate == pytest.approx(1.5 * 5, rel=0.03)
 
 
+def test_a_limit_at_which_the_log_rests_is_not_passed():
+    judge = ImaginedEvaluation(Line(), log(5, 5, 5), math.inf)
+    assert (judge(walk(2)).leaves, judge(walk(2)).estimate) == (0, 7.5)
+    assert ImaginedEvaluation(Line(), log(5, 5), math.inf)(walk(2)).leaves == 1
+
+
 def test_every_policy_gets_the_same_draws_and_the_callers_stream_is_kept():
     judge = ImaginedEvaluation(WorldEnsemble(3, 1, 1, [4]), log(5, 5), math.inf)
     before = torch.get_rng_state()
@@ -78,7 +84,7 @@ def test_every_policy_gets_the_same_draws_and_the_callers_stream_is_kept():
 
 
 def sure(*members):
-    return ImaginedReturn(np.mean(members), list(members), list(members), 0.0, None)
+    return ImaginedReturn(np.mean(members), 0, list(members), list(members), 0.0, None)
 
 
 @pytest.mark.parametrize(
