@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import sys
 from pathlib import Path
 
 import gymnasium
@@ -200,16 +201,15 @@ def test_inspect_prints_draws_and_gives_json(capsys):
 @pytest.mark.slow
 def test_the_tutorial_beats_the_logged_controller_with_each_algorithm(tmp_path):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    page = (ROOT / "docs" / "tutorial.md").read_text()
+    page, told = (ROOT / "docs" / "tutorial.md").read_text(), ""
     for block in page.split("```sh\n")[1:]:
         for line in block.split("```")[0].replace("\\\n", "").splitlines():
             program, *arguments = shlex.split(line, comments=True)
-            python(*arguments, cwd=tmp_path) if program == "python" else offbeat(*arguments)
+            script = [] if program == "python" else [Path(sys.executable).with_name(program)]
+            told += python(*script, *arguments, cwd=tmp_path).stdout
     logged = pd.read_csv("plant.csv").groupby("episode")["reward"].sum().mean()
-    for pipeline in SMALL:
-        assert (
-            json.loads(Path("runs", f"tank-{pipeline}", "result.json").read_text())["return"]
-            > logged / 2
-        )
+    results = [path.read_text() for path in Path("runs/tank").rglob("result.json")]
+    assert [json.loads(own)["return"] > logged / 2 for own in results] == [True] * 4
+    assert "\nChoose runs/tank/" in told
     for block in page.split("```python\n")[1:]:
         exec(block.split("```")[0], {})
