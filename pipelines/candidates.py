@@ -1,5 +1,6 @@
 """The policies that `offbeat rank` is given, each checked against the data."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,13 +9,22 @@ from typing import Any
 import torch
 from tensordict import TensorDictBase
 
-from offbeat.components import OfflineDataset, PolicySnapshot, RunFolder, load_policy
+from offbeat.components import (
+    OfflineDataset,
+    PolicySnapshot,
+    RecurrentPolicy,
+    RunFolder,
+    load_policy,
+)
 from offbeat.components.envs.imagined import AnyPolicy
 from offbeat.components.errors import DataError
 from offbeat.components.files import sha256
 from offbeat.components.modules.policy import POLICY_FILE
+from offbeat.components.training.health import HEALTH_FILE
 from offbeat.pipelines.imagining import WORLD_HASH
 from offbeat.pipelines.stored_runs import find_runs
+
+log = logging.getLogger("offbeat.pipelines")
 
 
 @dataclass(frozen=True)
@@ -40,8 +50,23 @@ class Candidate:
                     f"data.columns.{key}s=[...]."
                 )
 
-    def trained_in(self, world_sha256: str) -> bool:
-        if self.run is None or not (self.run / "world.json").exists():
+    def notes(self, dataset: OfflineDataset) -> Iterator[str]:
+        if self.run is None:
+            return
+        folder = RunFolder(self.run)
+        trained_on = folder.settings().get("data.path")
+        if trained_on and not str(trained_on).endswith(dataset.source.fingerprint):
+            yield f"{self.run} was trained on other data."
+        if folder.result() is None:
+            yield f"{self.run} is unfinished."
+        if (folder.read(HEALTH_FILE) or {}).get("warnings"):
+            yield f"{self.run} gave a warning as it trained, which its {HEALTH_FILE} repeats."
+
+    def may_be_trained_in(self, world_sha256: str) -> bool:
+        """A NEUBAY policy that was taken from its run may have been trained in any."""
+        if self.run is None:
+            return isinstance(self.policy, RecurrentPolicy)
+        if not (self.run / "world.json").exists():
             return False
         return RunFolder(self.run).settings("world.json").get(WORLD_HASH) == world_sha256
 
@@ -51,7 +76,9 @@ def find_candidates(paths: Sequence[Path], with_snapshots: bool) -> list[Candida
     distinct: dict[str, tuple[Path, Path]] = {}
     for path in paths:
         for name, file in _files(path.expanduser(), with_snapshots):
-            distinct.setdefault(sha256(file), (name, file))
+            known = distinct.setdefault(digest := sha256(file), (name, file))
+            if _run_of(file) and not _run_of(known[1]):
+                distinct[digest] = (name, file)
     if not distinct:
         raise DataError("None of these runs has a policy yet.")
     return [_load(str(name), file) for name, file in distinct.values()]
@@ -66,6 +93,8 @@ def _files(path: Path, with_snapshots: bool) -> Iterator[tuple[Path, Path]]:
     for run in [] if snapshots else find_runs(path):
         if (run / POLICY_FILE).exists():
             yield run, run / POLICY_FILE
+        else:
+            log.warning("%s is left out: it has no policy.", run)
         if with_snapshots:
             yield from ((own, own) for own in sorted(run.glob("snapshots/policy-*.safetensors")))
 
@@ -76,8 +105,17 @@ def _load(name: str, file: Path) -> Candidate:
         return Candidate(name, _acting(snapshot), (snapshot.observation_size, snapshot.action_size))
     policy = load_policy(file)
     sizes = (len(policy.scalers.observation_mean), len(policy.scalers.action_low))
-    run = next((own for own in file.resolve().parents[:2] if (own / "run.json").exists()), None)
-    return Candidate(name, policy, sizes, run)
+    return Candidate(name, policy, sizes, _run_of(file))
+
+
+def _run_of(file: Path) -> Path | None:
+    """By the names that a run gives its own policies. Any other file was put there."""
+    folder = file.resolve().parent
+    is_snapshot = folder.name == "snapshots"
+    run = folder.parent if is_snapshot else folder
+    return (
+        run if (is_snapshot or file.name == POLICY_FILE) and (run / "run.json").exists() else None
+    )
 
 
 def _acting(snapshot: PolicySnapshot) -> AnyPolicy:

@@ -22,16 +22,19 @@ def step_limit(problem: Problem, settings: NEUBAYSettings) -> int:
     return given or min(problem.longest_episode, max(1, settings.train.batch_size - 1))
 
 
+def check_choice(choice: str | None, key: str) -> None:
+    if choice and ":" not in choice and choice not in ("learned", *RULES):
+        raise SettingError(
+            f"{key} must be learned, FILE.py:FUNCTION or one of {', '.join(RULES)}, not {choice}."
+        )
+
+
 def own_rule(settings: NEUBAYSettings) -> dict[str, str]:
     """Like the data, a user's rule counts by its file's content."""
     choice = settings.rollouts.termination
-    if choice is None or choice == "learned" or choice in RULES:
+    check_choice(choice, "rollouts.termination")
+    if choice is None or ":" not in choice:
         return {}
-    if ":" not in choice:
-        raise SettingError(
-            f"rollouts.termination must be learned, FILE.py:FUNCTION or one of {', '.join(RULES)}, "
-            f"not {choice}."
-        )
     name, digest = choice.rpartition(":")[2], sha256(import_function(choice)[1])
     return {"rollouts.termination": f"{name} in a file with SHA-256 {digest}"}
 

@@ -36,6 +36,7 @@ from offbeat.components.training.seeds import stream_seed
 from offbeat.components.training.trainer import BatchSource
 from offbeat.pipelines.problem import Problem
 from offbeat.pipelines.settings import RunSettings, flatten
+from offbeat.pipelines.user_code import simulator_sha256
 
 CONTEXT_FILE = "context.json"
 LIBRARIES = ("offbeat", "torch", "torchrl", "tensordict", "gymnasium", "mujoco", "numpy")
@@ -161,6 +162,7 @@ class Experiment:
             "seed": self.settings.seed,
             "task": self.problem.task,
             "simulator": scored_on and find_task(scored_on).simulator,
+            "code_sha256": simulator_sha256(self.settings.eval.env or self.settings.data.name),
             "dataset": {
                 "name": source.name,
                 "sha256": source.sha256,

@@ -7,11 +7,18 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from offbeat.components import ImaginedEvaluation, Ranking, load_dataset, termination_rule
+from offbeat.components import (
+    ImaginedEvaluation,
+    OfflineDataset,
+    Ranking,
+    load_dataset,
+    termination_rule,
+)
+from offbeat.components.analysis.doubts import doubt_about_episodes
 from offbeat.components.analysis.markup import Table
 from offbeat.components.envs.tasks import TASKS
 from offbeat.components.envs.termination import RULES
-from offbeat.components.errors import SettingError
+from offbeat.components.errors import OffbeatError, SettingError
 from offbeat.components.files import sha256
 from offbeat.components.modules.world_file import find_world
 from offbeat.components.progress import progress_bar
@@ -62,6 +69,7 @@ def rank(arguments: argparse.Namespace) -> dict[str, Any]:
     configs = (stored_config(own.run) for own in candidates if own.run)
     config: dict[str, Any] = next(filter(None, configs), {})
     problem = _problem(arguments, candidates, config.get("data"))
+    endings.check_choice(arguments.termination, "--termination")
     rule = endings.choose_rule(problem, arguments.termination or _usual_rule(problem, config))
 
     dataset, seed = problem.dataset, arguments.seed
@@ -79,6 +87,7 @@ def rank(arguments: argparse.Namespace) -> dict[str, Any]:
         terminal_reward=endings.terminal_reward(problem),
         seed=seed,
     )
+    _report_walls(judge, dataset)
     returns = {}
     with progress_bar("Ranking", "policy", len(candidates)) as bar:
         for candidate in candidates:
@@ -86,8 +95,9 @@ def rank(arguments: argparse.Namespace) -> dict[str, Any]:
             bar.update()
 
     digest = sha256(path)
-    at_home = [own.name for own in candidates if own.trained_in(digest)]
-    ranking = Ranking.of(returns, judge.logged_return, at_home)
+    at_home = [own.name for own in candidates if arguments.world and own.may_be_trained_in(digest)]
+    doubt = doubt_about_episodes(dataset[:], rule)
+    ranking = Ranking.of(returns, judge.logged_return, at_home, doubt)
     return {
         "data": str(dataset.source),
         "members": world.count,
@@ -112,17 +122,37 @@ def _problem(
     if arguments.data:
         dataset = load_dataset(arguments.data, columns=vars(data.columns) | given)
     elif own and not given:
-        dataset = load_data(own)
+        dataset = _own_data(own)
     else:
         raise SettingError("Name the data with --data.")
     for candidate in candidates:
         candidate.check_fits(dataset)
+    for note in dict.fromkeys(note for one in candidates for note in one.notes(dataset)):
+        log.warning("%s", note)
     named = (data.name, *(getattr(one.policy, "task", None) for one in candidates))
     benchmark = next((name for name in named if name in TASKS), None)
     task, spaces = find_simulator(benchmark, dataset)
     problem = Problem(replace(data, name=task), dataset, task, None, spaces)
     problem.report()
     return problem
+
+
+def _own_data(data: Data) -> OfflineDataset:
+    try:
+        return load_data(data)
+    except (OffbeatError, OSError) as error:
+        raise SettingError(
+            f"The first run's data cannot be read, so name it with --data. {error}"
+        ) from None
+
+
+def _report_walls(judge: ImaginedEvaluation, dataset: OfflineDataset) -> None:
+    for side, limits in zip(("at least", "at most"), judge.walls, strict=True):
+        for column in limits.isfinite().nonzero()[:, 0].tolist():
+            name = (dataset.observation_names or [f"observation {column}"] * len(limits))[column]
+            log.info(
+                "The log piles up at a limit, so %s is kept %s %g.", name, side, limits[column]
+            )
 
 
 def _usual_rule(problem: Problem, config: dict[str, Any]) -> str | None:
@@ -143,7 +173,7 @@ def _describe(outcome: dict[str, Any]) -> str:
 
     rows: list[list[Any]] = [
         [
-            own["name"] + " (trained in this model)" * own["trained_in_this_model"],
+            own["name"] + " (may be trained in this model)" * own["trained_in_this_model"],
             *(own[key] for key in ("estimate", "low", "high", "imagined")),
             leaving(own),
         ]

@@ -52,7 +52,10 @@ def main() -> None:
 def collect(paths: Sequence[Path]) -> Iterator[RunRecord]:
     seen: set[Path] = set()
     for path in (path.expanduser() for path in paths):
-        for found in [path] if path.is_file() else find_runs(path):
+        is_report = (path / PAGE).is_file() and (path / RECORDS).is_file()
+        for found in (
+            [path / RECORDS] if is_report else [path] if path.is_file() else find_runs(path)
+        ):
             if found.resolve() not in seen:
                 seen.add(found.resolve())
                 yield from load_records(found) if found.is_file() else _read_run(found)
@@ -85,6 +88,11 @@ def _record(folder: RunFolder, config: dict[str, Any]) -> RunRecord:
         "device": settings["device"],
         "episodes": evaluation.get("episodes", 0),
     } | {name: context["versions"][name] for name in ("offbeat", "torch", "mujoco") if context}
+    files = {
+        "world model": settings.get("world.path"),
+        "simulator file": context.get("code_sha256"),
+    }
+    conditions |= {key: text.rpartition(" ")[2][:8] for key, text in files.items() if text}
     logged = max((int(curve[0][-1]) for curve in curves.values()), default=0)
     return RunRecord(
         name=_name(folder.path),

@@ -12,7 +12,7 @@ from offbeat.pipelines.settings import Columns, Data
 
 
 def find_runs(folder: Path) -> list[Path]:
-    """`folder` itself if it is a run's, or else every run's below it."""
+    """`folder` if it is a run's, and every run's below it."""
     if not folder.is_dir():
         raise DataError(f"{folder}: there is no such folder or file.")
     if not (runs := list(_walk(folder, set()))):
@@ -24,11 +24,10 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
     if folder.resolve() in seen:  # a link that leads back
         return
     seen.add(folder.resolve())
-    if (folder / "run.json").is_file():
+    if is_run := (folder / "run.json").is_file():
         yield folder
-        return
     for inner in sorted(folder.glob("[!.]*")):
-        if inner.is_dir() and os.access(inner, os.R_OK):
+        if inner.is_dir() and os.access(inner, os.R_OK) and not (is_run and inner.name == "world"):
             yield from _walk(inner, seen)
 
 

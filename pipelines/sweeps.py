@@ -4,6 +4,7 @@ import io
 import logging
 import math
 import os
+import shutil
 import signal
 import sys
 import threading
@@ -48,10 +49,16 @@ class Announce(Callback):
     """Hydra's own log is off, and submitit's jobs show nothing on the terminal."""
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
-        if folder := config.hydra.launcher.get("submitit_folder"):
-            where = folder.removesuffix("/%j")
-            log.info("The jobs log into %s, and go on if you stop waiting for them.", where)
-        elif _launcher(config.hydra) == "JoblibLauncher":
+        launcher, options = _launcher(config.hydra), config.hydra.launcher
+        # Hydra turns a callback's exception into a warning, and goes on.
+        if launcher == "SlurmLauncher" and not shutil.which("srun"):
+            sys.exit("Error: this machine has no Slurm (no srun). Use hydra/launcher=joblib here.")
+        if options.get("n_jobs") == 0:
+            sys.exit("Error: hydra.launcher.n_jobs must be 1 or more, or -1 for every CPU.")
+        if folder := options.get("submitit_folder"):
+            lasting = " They go on if you stop waiting for them." * (launcher == "SlurmLauncher")
+            log.info("The jobs log into %s.%s", folder.removesuffix("/%j"), lasting)
+        elif launcher == "JoblibLauncher":
             # joblib ends its workers on an exception, and leaves them behind on a bare signal.
             signal.signal(signal.SIGTERM, _stop_workers)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from offbeat.components.data import MINARI
 from offbeat.components.errors import SettingError
+from offbeat.components.files import sha256
 
 
 def import_simulator(name: str) -> str:
@@ -18,6 +19,15 @@ def import_simulator(name: str) -> str:
         return name
     _import(module)
     return simulator
+
+
+def simulator_sha256(name: str | None) -> str | None:
+    """Of the file that `import_simulator` imports. Two files may register one id."""
+    module = (name or "").rpartition(":")[0]
+    if not module or str(name).startswith(MINARI):
+        return None
+    file = _import(module).__file__
+    return sha256(Path(file)) if file else None
 
 
 def import_function(name: str) -> tuple[Callable[..., Any], Path]:

@@ -46,8 +46,8 @@ class ImaginedReturn:
 class ImaginedEvaluation:
     """Undiscounted returns from the logged first steps. Every policy gets the same draws.
 
-    An episode may last as long as the logged one that it starts as, or `step_limit` if that one
-    terminated. So its return can be set beside `logged_return`, the mean of the logged ones.
+    An episode may last as long as the logged one that it starts as was allowed to. So its return
+    can be set beside `logged_return`, the mean of the logged ones.
 
     Args:
         threshold: the U above which a step is outside the data, such as `Calibration`'s.
@@ -86,13 +86,13 @@ class ImaginedEvaluation:
             "action": _range(logged["action"]),
             ("next", "observation"): _range(logged["observation"], logged["next", "observation"]),
         }
-        self._walls = _walls(logged["next", "observation"])
+        self.walls = _walls(logged["next", "observation"])
         self._rewards = [own.item() for own in logged["next", "reward"].aminmax()]
 
         first, last = ends.roll(1).nonzero()[:, 0], ends.nonzero()[:, 0]
         self._limits = torch.zeros(len(ends), dtype=torch.int64)
         terminated = logged["next", "terminated"][last, 0]
-        self._limits[first] = torch.where(terminated, step_limit, last - first + 1)
+        self._limits[first] = _time_allowed(last - first + 1, terminated, step_limit, seed)
         totals = logged["next", "reward"][:, 0].double().cumsum(0)[last]
         returns = totals.diff(prepend=totals.new_zeros(1))[is_first_attempt(logged)[first]]
         self.logged_return, self.longest = returns.mean().item(), int(self._limits.max())
@@ -137,8 +137,8 @@ class ImaginedEvaluation:
         while running.any():
             step = policy(state)
             step["next"] = following = self.env.transition(step)
-            following["observation"].clamp_(*self._walls)
             reward, outside = following["reward"][:, 0], self._is_outside(step)
+            following["observation"].clamp_(*self.walls)
             left |= running & outside
             cautious += running * torch.where(outside, self._rewards[0], reward)
             imagined += running * reward
@@ -157,11 +157,31 @@ class ImaginedEvaluation:
         return outside
 
 
+def _time_allowed(lengths: Tensor, terminated: Tensor, step_limit: int, seed: int) -> Tensor:
+    """A termination hides when an episode would have been cut off, so that step is drawn.
+
+    Its distribution is the Kaplan-Meier estimate from the episodes that were cut off.
+    """
+    cut, ended = (own.bincount(minlength=step_limit + 1) for own in (lengths[~terminated], lengths))
+    at_risk = len(lengths) - ended.cumsum(0) + cut
+    goes_on = (1 - cut.double() / at_risk.clamp(min=1)).cumprod(0)
+    draws = torch.rand(len(lengths), generator=torch.Generator().manual_seed(seed))
+    drawn = torch.searchsorted(-goes_on, -draws * goes_on[lengths - 1])
+    return torch.where(terminated, drawn.clamp(max=step_limit), lengths)
+
+
 def _walls(rows: Tensor) -> list[Tensor]:
-    """Limits at which the log rests, as a full tank does. A Gaussian would drift through them."""
-    often = max(3, RESTING * len(rows))
-    ends = zip(rows.aminmax(dim=0), (-torch.inf, torch.inf), strict=True)
-    return [torch.where((rows == end).sum(0) >= often, end, free) for end, free in ends]
+    """Limits at which the log piles up, as at a full tank. A Gaussian would drift through them."""
+
+    def ceiling(rows: Tensor) -> Tensor:
+        top = rows.amax(0)
+        below = rows.masked_fill(rows == top, -torch.inf).amax(0)
+        on_top, on_next = ((rows == own).sum(0) for own in (top, below))
+        # A gauge that counts in whole steps has many rows at every value.
+        piles_up = (on_top >= max(3, RESTING * len(rows))) & (on_top > 2 * on_next)
+        return torch.where(piles_up, top, torch.inf)
+
+    return [-ceiling(-rows), ceiling(rows)]
 
 
 def _range(*tables: Tensor) -> tuple[Tensor, Tensor]:

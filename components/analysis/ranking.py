@@ -32,9 +32,15 @@ class Ranking:
         returns: Mapping[str, ImaginedReturn],
         logged_return: float,
         at_home: Collection[str] = (),
+        doubt: str | None = None,
     ) -> Self:
-        """`at_home` were trained in this very ensemble, so it cannot vouch for them."""
+        """`at_home` were trained in this very ensemble, so it cannot vouch for them.
+
+        A `doubt`, such as that of `doubt_about_episodes`, rules out any choice.
+        """
         order = sorted(returns, key=lambda name: -returns[name].estimate)
+        if doubt:
+            return cls(order, None, [], f"Cannot tell: {doubt}")
         inside = [name for name in order if returns[name].leaves <= MAY_LEAVE]
         better = [name for name in inside if returns[name].low > logged_return]
         if choice := next((name for name in better if name not in at_home), None):
@@ -45,8 +51,8 @@ class Ranking:
             verdict = "Choose none: under every member, the logged behaviour does better."
         elif better:
             verdict = (
-                "Cannot tell: what beats the logged behaviour was trained in this world model, "
-                "and may exploit it. Rank with another."
+                "Cannot tell: what beats the logged behaviour may have been trained in this world "
+                "model, and may exploit it. Rank with another."
             )
         elif inside:
             verdict = (

@@ -14,7 +14,8 @@ SCORES = (
 )
 PUBLISHED = (
     " Published scores are on the real files, at the papers' full settings and lengths. SWDG's and "
-    "EDAC's are from the SWDG paper (5 seeds). NEUBAY's used the LRU, and are second-hand."
+    "EDAC's are from the SWDG paper (5 seeds). NEUBAY's used the LRU, and are second-hand and "
+    "approximate."
 )
 ACROSS = (
     "The interquartile mean of the runs' normalised scores, each dataset weighing the same, with a "

@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -42,9 +43,19 @@ def test_both_kinds_of_policy_and_their_snapshots_are_ranked(rank, capsys):
 
     offbeat("rank", "all", "--world", "all/neubay", *BRIEFLY)
     shown = capsys.readouterr().out
-    assert "all/neubay (trained in this model)" in shown
+    assert "all/neubay (may be trained in this model)" in shown
     assert "the logged behaviour" in shown
     assert "Choose all/neubay" not in shown
+
+    shutil.copy("all/neubay/policy.safetensors", "all/swdg/copy")
+    copied = rank("all/swdg", "all/swdg/copy", "--world", "all/neubay", *BRIEFLY)["policies"]
+    assert [own["name"] for own in copied if own["trained_in_this_model"]] == ["all/swdg/copy"]
+
+    Path("all/swdg/result.json").unlink()
+    offbeat("rank", "all/swdg", "--data", write_hdf5("new", record("Pendulum-v1", 50)), *BRIEFLY)
+    notes = capsys.readouterr().err
+    assert "swdg was trained on other data" in notes
+    assert "swdg is unfinished" in notes
 
 
 def save(path, sizes=(11, 3), **labels):
@@ -67,6 +78,7 @@ def test_a_benchmarks_rule_and_step_limit_are_used(rank):
         ({"observation_names": ["obs_2", "obs_1"]}, ("--data", "log.csv"), "in the same order"),
         ({}, ("--data", "log.csv", "--world", "nowhere"), "no world model at nowhere"),
         ({}, ("--data", "log.csv", "data.columns.reward=pay"), "pay"),
+        ({}, ("--data", "log.csv", "--termination", "lerned"), "--termination must be learned"),
         ({}, ("absent", "--data", "log.csv"), "absent: there is no such"),
     ],
 )

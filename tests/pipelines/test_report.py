@@ -11,6 +11,8 @@ from xml.etree import ElementTree
 import pytest
 
 from helpers import ROOT, TINY, TINY_NEUBAY, offbeat
+from offbeat.components.files import sha256
+from offbeat.components.modules.world_file import find_world
 from offbeat.pipelines.departures import describe_settings
 from offbeat.pipelines.launch import load_preset
 from offbeat.pipelines.neubay_settings import NEUBAYSettings
@@ -100,6 +102,13 @@ def test_nothing_that_differs_is_averaged_in_silently():
     assert len(table("runs")) == 9
 
 
+def test_runs_inside_a_runs_folder_are_found_and_other_simulator_files_are_noted():
+    store("runs/a", 1.0, code_sha256="a" * 64)
+    store("runs/a/seed1", 3.0, seed=1, code_sha256="b" * 64)
+    offbeat("report", "runs/a")
+    assert scores("Score", "Notes") == [("2.0", "mixed simulator file: aaaaaaaa, bbbbbbbb")]
+
+
 def test_a_long_list_of_changes_is_numbered_and_what_tells_it_apart_is_kept():
     common = {"actor.hidden": [64, 64], "critics.hidden": [64, 64], "train.batch_size": 1024}
     for eta in (2.0, 3.0):
@@ -126,7 +135,7 @@ def test_presets_of_different_datasets_are_one_method_across_them():
     (row,) = table("across")
     assert (row["Data"], row["Runs"], row["IQM"]) == ("published files", "4", "70.0")
 
-    offbeat("report", "report/runs.json", "--output", "again")
+    offbeat("report", "report", "--output", "again")
     for path in Path("report").iterdir():
         assert Path("again", path.name).read_bytes() == path.read_bytes(), path
 
@@ -208,6 +217,11 @@ def test_real_runs_of_this_and_earlier_releases_are_reported(tmp_path):
     assert runs["runs/0.1.0/lru"]["Dataset"] == "Pendulum-v1 (replica)"
     assert all(title in Page().images[-1] for title in ("Return", "Q at", "imagined horizon"))
     assert str(tmp_path) not in Path("report/runs.json").read_text()
+
+    offbeat("neubay", *TINY_NEUBAY, "world.path=runs/neubay", "run_dir=reusing")
+    offbeat("report", "reusing")
+    world = sha256(find_world("runs/neubay"))[:8]
+    assert {"Item": "world model", "Values": world} in table("conditions")
 
 
 @pytest.mark.parametrize(

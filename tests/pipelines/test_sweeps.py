@@ -55,6 +55,19 @@ def test_every_failure_is_named_and_the_other_jobs_finish(capsys):
     assert finished("all") == ["gamma=0.5/seed0"]
 
 
+@pytest.mark.parametrize(
+    ("launcher", "words"),
+    [
+        (("hydra/launcher=submitit_slurm",), "no Slurm"),
+        (("hydra/launcher=joblib", "hydra.launcher.n_jobs=0"), "n_jobs must be"),
+    ],
+)
+def test_a_launcher_that_cannot_start_says_why(launcher, words, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(SystemExit, match=words):
+        offbeat("swdg", *SWEEP, "seed=0,1", *launcher)
+
+
 def test_joblib_divides_the_threads_and_does_only_what_is_missing(tmp_path):
     offbeat("swdg", *TINY, "run_dir=all/seed0")
     offbeat("swdg", *TINY, "run_dir=all/seed1", "seed=1", "train.updates=10")

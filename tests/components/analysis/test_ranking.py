@@ -5,7 +5,8 @@ import pytest
 import torch
 
 from offbeat import load_dataset
-from offbeat.components import ImaginedEvaluation, Ranking, WorldEnsemble
+from offbeat.components import ImaginedEvaluation, LearnedTermination, Ranking, WorldEnsemble
+from offbeat.components.analysis.doubts import doubt_about_episodes
 from offbeat.components.analysis.imagined_returns import ImaginedReturn
 
 
@@ -71,9 +72,50 @@ def test_imagined_episodes_are_as_long_as_the_logged_ones():
 
 
 def test_a_limit_at_which_the_log_rests_is_not_passed():
-    judge = ImaginedEvaluation(Line(), log(5, 5, 5), math.inf)
-    assert (judge(walk(2)).leaves, judge(walk(2)).estimate) == (0, 7.5)
-    assert ImaginedEvaluation(Line(), log(5, 5), math.inf)(walk(2)).leaves == 1
+    logged = log(20)
+    for key in ("observation", ("next", "observation")):
+        logged[key] = logged[key].clamp(max=5)
+    judge = ImaginedEvaluation(Line(), logged, math.inf)
+    assert (judge(walk(0.4)).leaves, judge(walk(0.4)).estimate) == (0, 30)
+    assert judge(walk(2)).leaves == 1  # the model itself goes well past it
+
+
+def test_a_gauges_highest_reading_is_no_limit():
+    assert ImaginedEvaluation(Line(), log(*[20] * 5), math.inf).walls[1].isinf().all()
+
+
+def test_an_episode_that_terminated_gets_the_time_that_the_others_had():
+    def steps(cut, terminated):
+        logged = torch.cat([log(*cut), log(*terminated, terminal=True)])
+        judge = ImaginedEvaluation(
+            Line(), logged, math.inf, step_limit=40, episodes=2000, terminates=lambda s: s > 99
+        )
+        return judge(walk(0)).estimate / 1.5
+
+    # Half are allowed 10 steps and half 40, and each terminates after 5 or 20 if it may.
+    assert steps([10] * 100, [5] * 200 + [20] * 100) == pytest.approx(25, rel=0.06)
+    assert steps([10], [5] * 200 + [20] * 200) == pytest.approx(40, rel=0.01)  # a file's open tail
+
+
+def test_single_steps_allow_no_choice():
+    doubt = doubt_about_episodes(log(*[1] * 9, 3), None)
+    ranking = Ranking.of({"a": sure(5, 9)}, 3, doubt=doubt)
+    assert (ranking.choice, "after one step" in ranking.verdict) == (None, True)
+    assert doubt_about_episodes(log(1, 3, 3), None) is None
+
+
+@pytest.mark.parametrize(("height", "is_doubted"), [(4, True), (9, False), (10, False), (11, True)])
+def test_a_rule_must_end_the_logged_episodes_about_when_they_ended(height, is_doubted):
+    doubt = doubt_about_episodes(log(10, 10, terminal=True), lambda s: s >= height)
+    assert bool(doubt) == is_doubted
+
+
+def test_terminations_that_were_learned_by_heart_are_doubted():
+    logged = log(*[10] * 12, terminal=True)
+    assert doubt_about_episodes(logged, LearnedTermination(logged, updates=1)) is None
+    logged["next", "observation"] = torch.randn(120, 8, generator=torch.Generator().manual_seed(0))
+    logged["observation"] = logged["next", "observation"].roll(1, 0)
+    assert "wrongly" in doubt_about_episodes(logged, LearnedTermination(logged, updates=1))
 
 
 def test_every_policy_gets_the_same_draws_and_the_callers_stream_is_kept():
