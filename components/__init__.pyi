@@ -6,6 +6,8 @@ from .data.batches import Batches as Batches
 from .data.dataset import OfflineDataset as OfflineDataset
 from .data.dataset import load_dataset as load_dataset
 from .data.layout import Layout as Layout
+from .data.multi_step import logged_value as logged_value
+from .data.multi_step import multi_step as multi_step
 from .data.samplers import TapeSampler as TapeSampler
 from .data.tapes import TapeBuffer as TapeBuffer
 from .envs.history import History as History
@@ -24,6 +26,7 @@ from .modules.calibration import Calibration as Calibration
 from .modules.critics import WindowedEnsemble as WindowedEnsemble
 from .modules.encoder import HistoryEncoder as HistoryEncoder
 from .modules.ensemble import Ensemble as Ensemble
+from .modules.ensemble import LayerNormEnsemble as LayerNormEnsemble
 from .modules.ensemble import ReluEnsemble as ReluEnsemble
 from .modules.ensemble import StackedEnsemble as StackedEnsemble
 from .modules.export import export_policy as export_policy
@@ -43,6 +46,7 @@ from .modules.window import SlidingWindow as SlidingWindow
 from .modules.world import WorldEnsemble as WorldEnsemble
 from .modules.world_file import load_world as load_world
 from .modules.world_file import save_world as save_world
+from .objectives.anchor import FadingAnchor as FadingAnchor
 from .objectives.delayed_min import DelayedMinEstimator as DelayedMinEstimator
 from .objectives.diversity import diversity as diversity
 from .objectives.dqn import RecurrentDQNLoss as RecurrentDQNLoss
@@ -50,6 +54,7 @@ from .objectives.max_q import MaxQEstimator as MaxQEstimator
 from .objectives.neubay import NEUBAYLoss as NEUBAYLoss
 from .objectives.swdg import SWDGLoss as SWDGLoss
 from .objectives.world import WorldLoss as WorldLoss
+from .training.averaged import Averaged as Averaged
 from .training.early_stopping import EarlyStopping as EarlyStopping
 from .training.evaluation import Evaluation as Evaluation
 from .training.hardware import Hardware as Hardware

@@ -13,7 +13,8 @@ from offbeat.pipelines.settings import RunSettings, flatten
 from offbeat.pipelines.swdg_settings import SWDGSettings
 
 METHODS = {"algorithm=swdg": "SWDG", "algorithm=edac": "EDAC", "algorithm=sac_n": "SAC-N"}
-PROFILES = {"swdg": [], "neubay": ["size=small"]}  # choices that change many settings at once
+# Choices that change many settings at once.
+PROFILES = {"swdg": ["recipe=fast", "recipe=bounded", "recipe=paper"], "neubay": ["size=small"]}
 # These are told elsewhere in a report, or only feed other settings.
 UNTOLD = ("seed", "device", "precision", "baselines.", "data.columns.", "data.path", "data.random")
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 import yaml
+from tensordict import TensorDictBase
 
 from offbeat.components import (
     Batches,
@@ -70,9 +71,9 @@ class Experiment:
         needed = model_bytes + 2 * self.dataset[:].bytes()
         require_memory(needed, self.hardware.free_memory(), what="This run", fix=fix)
 
-    def batches(self, scalers: Scalers) -> Batches:
+    def batches(self, transitions: TensorDictBase) -> Batches:
         return Batches(
-            scalers(self.dataset[:]),
+            transitions,
             self.settings.train.batch_size,
             seed=stream_seed(self.settings.seed, "batches"),
             device=self.hardware.device,

@@ -5,22 +5,29 @@ from itertools import pairwise
 import torch
 
 from offbeat.components import (
+    Averaged,
+    Batches,
     DelayedMinEstimator,
+    FadingAnchor,
     FastReluEnsemble,
     GradientStepper,
     Hardware,
+    LayerNormEnsemble,
     MaxQEstimator,
     Policy,
     ReluEnsemble,
+    Scalers,
     SlidingWindow,
     SWDGLoss,
     TanhGaussianActor,
     WindowedAdam,
     WindowedEnsemble,
     WindowedSoftUpdate,
+    logged_value,
+    multi_step,
 )
 from offbeat.components.training.stepper import Steppable
-from offbeat.pipelines.experiment import start
+from offbeat.pipelines.experiment import Experiment, start
 from offbeat.pipelines.launch import launch
 from offbeat.pipelines.swdg_settings import SWDGSettings
 
@@ -33,22 +40,42 @@ def train(settings: SWDGSettings) -> None:
         fix = "Lower critics.count, the hidden sizes or train.batch_size."
         experiment.require_memory(memory_needed(settings, *sizes), fix)
         scalers = experiment.problem.scalers()
-        batches = experiment.batches(scalers)
-        actor, stepper = make_agent(settings, *sizes, experiment.hardware)
+        batches, first_q = _batches_and_first_q(settings, experiment, scalers)
+        actor, stepper = make_agent(settings, *sizes, experiment.hardware, first_q)
         policy = Policy(actor, scalers, **experiment.problem.labels)
         health = experiment.health(scalers, settings.gamma, settings.temperature.initial)
         policy.to(experiment.hardware.device)
         experiment.train(stepper, batches, policy, health, capture=True)
 
 
+def _batches_and_first_q(
+    settings: SWDGSettings, experiment: Experiment, scalers: Scalers
+) -> tuple[Batches, float]:
+    logged, gamma = scalers(experiment.dataset[:]), settings.gamma
+    first_q = logged_value(logged, gamma) if settings.critics.start_at_logged else 0.0
+    if settings.multi_step:
+        logged = multi_step(logged, settings.multi_step, gamma)
+    return experiment.batches(logged), first_q
+
+
 def make_agent(
-    settings: SWDGSettings, observation_size: int, action_size: int, hardware: Hardware
+    settings: SWDGSettings,
+    observation_size: int,
+    action_size: int,
+    hardware: Hardware,
+    first_q: float = 0.0,
 ) -> tuple[TanhGaussianActor, GradientStepper]:
+    """The actor to act with, and what trains it."""
     count, device = settings.critics.count, hardware.device
     window = SlidingWindow(count, window_size(settings), settings.window.stride, device)
     kind = FastReluEnsemble if settings.critics.gradient == "closed_form" else ReluEnsemble
-    ensemble = kind(
-        count, observation_size, action_size, settings.critics.hidden, hardware.hidden_dtype
+    ensemble = (LayerNormEnsemble if settings.critics.layer_norm else kind)(
+        count,
+        observation_size,
+        action_size,
+        settings.critics.hidden,
+        hardware.hidden_dtype,
+        first_q,
     )
     critics = WindowedEnsemble(ensemble, window).to(device)
     actor = TanhGaussianActor(observation_size, action_size, settings.actor.hidden).to(device)
@@ -56,6 +83,9 @@ def make_agent(
     estimator = DelayedMinEstimator(critics, settings.gamma, settings.target)
     if samples := settings.max_q_samples:
         estimator = MaxQEstimator(critics, actor, samples, settings.gamma, settings.target)
+    anchor = None
+    if settings.anchor.start is not None:
+        anchor = FadingAnchor(**vars(settings.anchor)).to(device)
     loss = SWDGLoss(
         actor,
         critics,
@@ -64,6 +94,7 @@ def make_agent(
         alpha=settings.temperature.initial,
         target_entropy=settings.temperature.target_entropy,
         cloning=settings.cloning,
+        anchor=anchor,
     )
     optimizers = [
         WindowedAdam(critics.parameters(), window, settings.critics.lr, compile=hardware.compile),
@@ -71,6 +102,11 @@ def make_agent(
         torch.optim.Adam([loss.log_alpha], settings.temperature.lr, fused=True),
     ]
     after: list[Steppable] = [WindowedSoftUpdate(loss, window, tau=settings.tau), window]
+    if anchor is not None:
+        after.append(anchor)
+    if settings.actor.average:
+        after.append(averaged := Averaged(actor, settings.actor.average))
+        actor = averaged.network
     return actor, GradientStepper(loss, optimizers, after, compile=hardware.compile)
 
 

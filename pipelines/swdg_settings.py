@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from offbeat.components.errors import SettingError
 from offbeat.pipelines.settings import Network, RunSettings, Temperature, one_of, within
 
 
@@ -9,6 +10,20 @@ from offbeat.pipelines.settings import Network, RunSettings, Temperature, one_of
 class Critics(Network):
     count: int = within(1)
     gradient: str = one_of("closed_form", "autograd")
+    layer_norm: bool | None = None
+    start_at_logged: bool | None = None
+
+
+@dataclass
+class Actor(Network):
+    average: float | None = within(0, 1, above=True)
+
+
+@dataclass
+class Anchor:
+    start: float | None = within(0)
+    floor: float | None = within(0)
+    half_life: float | None = within(0, above=True)
 
 
 @dataclass
@@ -33,8 +48,18 @@ class SWDGSettings(RunSettings):
     target: str = one_of("entering", "previous", "window")
     cloning: float | None = within(0)
     max_q_samples: int | None = within(1)
-    actor: Network = field(default_factory=Network)
+    multi_step: int | None = within(1, 1000)
+    anchor: Anchor = field(default_factory=Anchor)
+    actor: Actor = field(default_factory=Actor)
     critics: Critics = field(default_factory=Critics)
     window: Window = field(default_factory=Window)
     temperature: Temperature = field(default_factory=Temperature)
     baselines: Baselines = field(default_factory=Baselines)
+
+    def check_together(self) -> None:
+        if self.critics.layer_norm and self.critics.gradient == "closed_form":
+            raise SettingError("critics.layer_norm=true needs critics.gradient=autograd.")
+        if len({value is None for value in vars(self.anchor).values()}) > 1:
+            raise SettingError(
+                "Set all of anchor.start, anchor.floor and anchor.half_life, or none."
+            )

@@ -95,7 +95,7 @@ class ReluEnsemble(Ensemble):
     """EDAC's critics: ReLU networks on (observation, action). The twin of `FastReluEnsemble`.
 
     `hidden_dtype=torch.bfloat16` lowers the precision of the products between hidden layers.
-    The stored weights, the first layer and the output keep theirs.
+    The stored weights, the first layer and the output keep theirs. Q begins near `start`.
 
     Example:
         >>> ensemble = ReluEnsemble(count=10, observation_size=11, action_size=3)
@@ -110,6 +110,7 @@ class ReluEnsemble(Ensemble):
         action_size: int,
         hidden: Sequence[int] = (256, 256, 256),
         hidden_dtype: torch.dtype | None = None,
+        start: float = 0.0,
     ) -> None:
         super().__init__(count)
         if not hidden:
@@ -121,7 +122,7 @@ class ReluEnsemble(Ensemble):
             self.weights.append(torch.empty(count, outputs, inputs).uniform_(-bound, bound))
             self.biases.append(torch.full((count, outputs), 0.1))
         self.weights.append(torch.empty(count, 1, hidden[-1]).uniform_(-3e-3, 3e-3))
-        self.biases.append(torch.empty(count, 1).uniform_(-3e-3, 3e-3))
+        self.biases.append(torch.empty(count, 1).uniform_(-3e-3, 3e-3) + start)
 
     def forward(self, observation: Tensor, action: Tensor, members: Tensor) -> Tensor:
         hidden = torch.cat([observation.expand(*action.shape[:-1], -1), action], dim=-1)
@@ -131,6 +132,21 @@ class ReluEnsemble(Ensemble):
         )
         dtype = self.hidden_dtype if self.hidden_dtype and len(layers) > 1 else hidden.dtype
         for weight, bias in layers:
-            weight, bias = weight.to(hidden.dtype), bias.to(hidden.dtype)
-            hidden = (hidden @ weight.mT + bias[:, None]).relu().to(dtype)
+            hidden = self._activate(hidden @ weight.to(hidden.dtype).mT, bias[:, None]).to(dtype)
         return (hidden * output).sum(-1) + offset
+
+    def _activate(self, product: Tensor, bias: Tensor) -> Tensor:
+        return (product + bias.to(product.dtype)).relu()
+
+
+class LayerNormEnsemble(ReluEnsemble):
+    """With a LayerNorm, of no gain or shift, before each ReLU. It bounds Q far from the data.
+
+    Example:
+        >>> ensemble = LayerNormEnsemble(count=6, observation_size=11, action_size=3)
+        >>> bool(ensemble(torch.full((1, 11), 1e9), torch.zeros(1, 3), torch.arange(4)).max() < 1)
+        True
+    """
+
+    def _activate(self, product: Tensor, bias: Tensor) -> Tensor:
+        return nn.functional.layer_norm(product + bias, product.shape[-1:]).relu()

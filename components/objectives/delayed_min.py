@@ -17,7 +17,8 @@ TARGET_SETS = {"entering": "entering", "previous": "previous", "window": "active
 class DelayedMinEstimator(ValueEstimatorBase):
     """y = r + γ (1 − terminated) (min over j in U of Q′ⱼ(s′, a′) + entropy bonus).
 
-    The caller chooses a′ and puts it at `("next", "action")`, so any actor fits.
+    The caller chooses a′ and puts it at `("next", "action")`, so any actor fits. Where the
+    batch has `steps_to_next_obs`, as from `multi_step`, γ is raised to that power.
 
     Args:
         critics: the critics, whose weights `target_params` replaces during the call.
@@ -73,7 +74,9 @@ class DelayedMinEstimator(ValueEstimatorBase):
                 next_value = self.next_value(next_step)
         reward: Tensor = next_step[keys.reward].reshape_as(next_value)
         terminated = next_step[keys.terminated].reshape_as(next_value).bool()
-        return reward + self.gamma * torch.where(terminated, 0, next_value + entropy_bonus)
+        steps = tensordict.get(keys.steps_to_next_obs, None)
+        discount = self.gamma if steps is None else self.gamma ** steps.reshape_as(next_value)
+        return reward + discount * torch.where(terminated, 0, next_value + entropy_bonus)
 
     def forward(
         self,

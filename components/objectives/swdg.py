@@ -1,6 +1,7 @@
 """SWDG's three losses. With a window over all critics this is EDAC, and with η = 0 SAC-N."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,6 +37,8 @@ class SWDGLoss(LossModule):
         target_entropy: −dim A by default.
         cloning: k, above 1, keeps the actor among the logged actions (see `cloning.py`), and adds
             `loss_cloning`. The paper has no such term.
+        anchor: such as `FadingAnchor`, makes `loss_anchor` of the actor's mean actions and the
+            logged ones. Nor is this in the paper.
 
     Example:
         >>> from torchrl.objectives import SoftUpdate
@@ -81,6 +84,7 @@ class SWDGLoss(LossModule):
         alpha: float = 1.0,
         target_entropy: float | None = None,
         cloning: float | None = None,
+        anchor: Callable[[Tensor, Tensor], Tensor] | None = None,
     ) -> None:
         super().__init__()
         if not isinstance(critics, WindowedEnsemble):
@@ -88,6 +92,7 @@ class SWDGLoss(LossModule):
         self.convert_to_functional(actor, "actor_network")
         self.convert_to_functional(critics, "qvalue_network", create_target_params=True)
         self.eta, self.target_entropy, self.cloning = eta, target_entropy, cloning
+        self.anchor = anchor
         self.log_alpha = nn.Parameter(next(critics.parameters()).new_tensor(math.log(alpha)))
         self.make_value_estimator(estimator)
 
@@ -111,12 +116,15 @@ class SWDGLoss(LossModule):
         loss_qvalue, value, spread = self._critic_terms(tensordict, target)
 
         # Eq. 5: the actor minimises α log π(ã|s) − min over j in W of Qⱼ(s, ã).
-        acted, log_prob = self._act(tensordict)
+        acted, log_prob, policy = self._act(tensordict)
         action, extra = acted[self.qvalue_network.in_keys[1]], {}
         if self.cloning is not None:
             acted[self.qvalue_network.in_keys[1]] = unit_gradient(action)
             distance = (action - tensordict[self.tensor_keys.action]).norm(dim=-1)
             extra["loss_cloning"] = self.cloning * distance.mean()
+        if self.anchor is not None:  # on the mean, or it would fight the entropy term over σ
+            logged = tensordict[self.tensor_keys.action]
+            extra["loss_anchor"] = self.anchor(policy.deterministic_sample, logged)
         loss_actor = (alpha * log_prob - self.qvalue_network.minimum(acted)).mean()
 
         # The temperature minimises −log α · (log π(ã|s) + target entropy).
@@ -133,19 +141,20 @@ class SWDGLoss(LossModule):
             **extra,
         )
 
-    def _act(self, step: TensorDictBase) -> tuple[TensorDictBase, Tensor]:
-        """A copy of the step with an action drawn from π, and its log-probability [..., 1]."""
+    def _act(self, step: TensorDictBase) -> tuple[TensorDictBase, Tensor, Any]:
+        """A copy of the step with an action drawn from π, its log-probability [..., 1], and π."""
         step = step.copy()
+        policy = self.actor_network.get_dist(step)
         # log_prob(rsample()) would invert tanh, which goes wrong once it saturates.
-        action, log_prob = rsample_and_log_prob(self.actor_network.get_dist(step))
+        action, log_prob = rsample_and_log_prob(policy)
         if log_prob.ndim == action.ndim:  # one for each dimension, as from a plain Normal
             log_prob = log_prob.sum(-1)
-        return step.set(self.qvalue_network.in_keys[1], action), log_prob[..., None]
+        return step.set(self.qvalue_network.in_keys[1], action), log_prob[..., None], policy
 
     @torch.no_grad()
     def _target(self, batch: TensorDictBase, alpha: Tensor) -> Tensor:
         """Eq. 6, with a′ ~ π(s′)."""
-        next_step, log_prob = self._act(batch["next"])
+        next_step, log_prob, _ = self._act(batch["next"])
         batch, bonus = batch.copy().set("next", next_step), -alpha * log_prob
         critics, targets = self.qvalue_network, self.target_qvalue_network_params
         estimator = self.value_estimator

@@ -1,3 +1,3 @@
-defaults: [base/adroit, _self_, algorithm: swdg]
+defaults: [base/adroit, _self_, recipe: paper, algorithm: swdg]
 
 data: {name: door-human-v1}

@@ -1,3 +1,3 @@
-defaults: [base/gym, _self_, algorithm: swdg]
+defaults: [base/gym, _self_, recipe: paper, algorithm: swdg]
 
 data: {name: halfcheetah-full-replay-v2}

@@ -1,4 +1,4 @@
-defaults: [base/gym, _self_, algorithm: swdg]
+defaults: [base/gym, _self_, recipe: paper, algorithm: swdg]
 
 data: {name: halfcheetah-random-v2}
 critics: {count: 6}

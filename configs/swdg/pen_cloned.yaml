@@ -1,4 +1,4 @@
-defaults: [base/adroit, _self_, algorithm: swdg]
+defaults: [base/adroit, _self_, recipe: paper, algorithm: swdg]
 
 data: {name: pen-cloned-v1}
 critics: {count: 20}

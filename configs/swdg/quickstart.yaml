@@ -1,5 +1,5 @@
 # Swing up a pendulum after seeing only random actions. Small networks, and no download.
-defaults: [base/gym, _self_, algorithm: swdg]
+defaults: [base/gym, _self_, recipe: paper, algorithm: swdg]
 
 data: {name: Pendulum-v1, random_steps: 50000}
 train: {updates: 4000}

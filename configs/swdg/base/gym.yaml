@@ -14,7 +14,10 @@ eta: 1.0
 target: entering
 cloning: null
 max_q_samples: null
+multi_step: null
+anchor: {start: null, floor: null, half_life: null}
 actor:
+  average: null
   hidden: [256, 256, 256]
   lr: 3e-4
 critics:
