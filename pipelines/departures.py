@@ -44,7 +44,7 @@ def describe_settings(
             chosen |= {"preset": preset} if preset == "custom" else {}
             changes = chosen | {key: value for key, value in own.items() if base.get(key) != value}
             options.append((METHODS[algorithm[0]] if algorithm else "NEUBAY", preset, changes))
-    return min(options, key=lambda option: len(option[2]))
+    return min(options, key=lambda option: (len(option[2]), option[1] == "custom"))
 
 
 def _algorithms(settings: dict[str, Any]) -> Sequence[tuple[str, ...]]:

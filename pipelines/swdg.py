@@ -68,15 +68,10 @@ def make_agent(
     """The actor to act with, and what trains it."""
     count, device = settings.critics.count, hardware.device
     window = SlidingWindow(count, window_size(settings), settings.window.stride, device)
-    kind = FastReluEnsemble if settings.critics.gradient == "closed_form" else ReluEnsemble
-    ensemble = (LayerNormEnsemble if settings.critics.layer_norm else kind)(
-        count,
-        observation_size,
-        action_size,
-        settings.critics.hidden,
-        hardware.hidden_dtype,
-        first_q,
-    )
+    plain = LayerNormEnsemble if settings.critics.layer_norm else ReluEnsemble
+    kind = FastReluEnsemble if settings.critics.gradient == "closed_form" else plain
+    sizes = (count, observation_size, action_size, settings.critics.hidden)
+    ensemble = kind(*sizes, hardware.hidden_dtype, first_q)
     critics = WindowedEnsemble(ensemble, window).to(device)
     actor = TanhGaussianActor(observation_size, action_size, settings.actor.hidden).to(device)
 

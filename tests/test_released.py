@@ -53,7 +53,9 @@ def test_a_policy_with_units_acts_as_it_did_and_its_run_goes_on(run, expected):
     assert action.tolist() == pytest.approx(expected, abs=0.2)
 
     command = [own.replace("quickstart", "custom") for own in RUNS[run][0] if "random" not in own]
-    offbeat(*command, "data.path=plant.csv", f"run_dir={run}")
+    offbeat(
+        *command, *["recipe=bounded"] * (run == "swdg"), "data.path=plant.csv", f"run_dir={run}"
+    )
     assert metric_rows(run)["train/loss_qvalue"][-1].split(",")[0] == "20"
 
 

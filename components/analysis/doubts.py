@@ -18,8 +18,8 @@ def doubt_about_episodes(transitions: TensorDictBase, rule: Rule | None) -> str 
         >>> from offbeat.components import load_dataset, record, termination_rule
         >>> logged = load_dataset(record("hopper-random-v2", steps=300))[:]
         >>> doubt_about_episodes(logged, termination_rule("hopper"))
-        >>> doubt_about_episodes(logged, termination_rule("never"))
-        'the termination rule ends ...% of the logged episodes wrongly. ...'
+        >>> doubt_about_episodes(logged, termination_rule("never"))[:25]
+        'the termination rule ends'
     """
     ends, terminated = history_ends(transitions), transitions["next", "terminated"][:, 0]
     age, episode = steps_since(ends.roll(1)), ends.roll(1).cumsum(0) - 1

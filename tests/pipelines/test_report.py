@@ -147,7 +147,8 @@ def test_presets_of_different_datasets_are_one_method_across_them():
         ("swdg", "hopper_random", ["algorithm=edac"], "EDAC", {}),
         ("swdg", "hopper_random", ["algorithm=sac_n"], "SAC-N", {}),
         ("swdg", "halfcheetah_medium", ["window.rate=1"], "EDAC", {"critics.count": 6}),
-        ("swdg", "custom", ["data.name=hopper-medium-v2"], "SWDG", {"preset": "custom"}),
+        ("swdg", "hopper_medium", ["recipe=fast"], "SWDG", {"recipe": "fast"}),
+        ("swdg", "custom", ["data.name=null"], "SWDG", {"preset": "custom"}),
         ("neubay", "pen_human", ["size=small", "tau=1"], "NEUBAY", {"size": "small", "tau": 1}),
     ],
 )

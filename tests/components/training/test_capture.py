@@ -47,7 +47,9 @@ def assert_alike(hardware, make_trainer):
     assert_close(outcome(True), outcome(False), rtol=tolerance, atol=tolerance)
 
 
-@pytest.mark.parametrize("options", [[], ["eta=0", "cloning=2", "max_q_samples=3"]])
+@pytest.mark.parametrize(
+    "options", [[], ["eta=0", "cloning=2", "max_q_samples=3"], ["recipe=fast"]]
+)
 def test_swdg_with_its_sampling_and_its_window(hardware, options):
     settings = load_preset("swdg", swdg.SWDGSettings, "quickstart", SMALL + options)
 
