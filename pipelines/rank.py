@@ -87,7 +87,6 @@ def rank(arguments: argparse.Namespace) -> dict[str, Any]:
         terminal_reward=endings.terminal_reward(problem),
         seed=seed,
     )
-    _report_walls(judge, dataset)
     returns = {}
     with progress_bar("Ranking", "policy", len(candidates)) as bar:
         for candidate in candidates:
@@ -96,7 +95,7 @@ def rank(arguments: argparse.Namespace) -> dict[str, Any]:
 
     digest = sha256(path)
     at_home = [own.name for own in candidates if arguments.world and own.may_be_trained_in(digest)]
-    doubt = doubt_about_episodes(dataset[:], rule)
+    doubt = doubt_about_episodes(dataset[:], rule, world)
     ranking = Ranking.of(returns, judge.logged_return, at_home, doubt)
     return {
         "data": str(dataset.source),
@@ -125,6 +124,8 @@ def _problem(
         dataset = _own_data(own)
     else:
         raise SettingError("Name the data with --data.")
+    if dataset[:]["next", "terminated"].all():
+        raise SettingError("Every row of the data is terminal. Ranking needs longer episodes.")
     for candidate in candidates:
         candidate.check_fits(dataset)
     for note in dict.fromkeys(note for one in candidates for note in one.notes(dataset)):
@@ -144,15 +145,6 @@ def _own_data(data: Data) -> OfflineDataset:
         raise SettingError(
             f"The first run's data cannot be read, so name it with --data. {error}"
         ) from None
-
-
-def _report_walls(judge: ImaginedEvaluation, dataset: OfflineDataset) -> None:
-    for side, limits in zip(("at least", "at most"), judge.walls, strict=True):
-        for column in limits.isfinite().nonzero()[:, 0].tolist():
-            name = (dataset.observation_names or [f"observation {column}"] * len(limits))[column]
-            log.info(
-                "The log piles up at a limit, so %s is kept %s %g.", name, side, limits[column]
-            )
 
 
 def _usual_rule(problem: Problem, config: dict[str, Any]) -> str | None:

@@ -59,6 +59,8 @@ class SWDGSettings(RunSettings):
     def check_together(self) -> None:
         if self.critics.layer_norm and self.critics.gradient == "closed_form":
             raise SettingError("critics.layer_norm=true needs critics.gradient=autograd.")
+        if self.cloning is not None and self.anchor.start is not None:
+            raise SettingError("cloning does not go with recipe=fast's anchor. Add recipe=bounded.")
         if len({value is None for value in vars(self.anchor).values()}) > 1:
             raise SettingError(
                 "Set all of anchor.start, anchor.floor and anchor.half_life, or none."

@@ -20,7 +20,6 @@ from offbeat.components.errors import SettingError
 from offbeat.components.modules.world import WorldEnsemble
 
 MARGIN = 0.1  # of a column's logged range, on each side
-RESTING = 0.001  # the share of rows at a column's extreme that shows a physical limit there
 
 
 @dataclass(frozen=True)
@@ -82,12 +81,14 @@ class ImaginedEvaluation:
         logged, ends = transitions[:].copy(), history_ends(transitions[:])
         ends |= steps_since(ends.roll(1)) % step_limit == step_limit - 1
         logged["next", "done"] = ends[:, None]
-        self._ranges = {
-            "action": _range(logged["action"]),
-            ("next", "observation"): _range(logged["observation"], logged["next", "observation"]),
-        }
-        self.walls = _walls(logged["next", "observation"])
-        self._rewards = [own.item() for own in logged["next", "reward"].aminmax()]
+        self._low, self._high = _extremes(logged["observation"], logged["next", "observation"])
+        self._actions = _widened(*_extremes(logged["action"]))
+        self._observations = _widened(self._low, self._high)
+        seen = logged["next", "observation"]
+        self._is_switch = ((seen == self._low) | (seen == self._high)).all(0)
+        # What a termination pays, it pays once.
+        rewards, is_terminal = logged["next", "reward"], logged["next", "terminated"]
+        self._pay, self._last_pay = _pay(rewards[~is_terminal]), _pay(rewards[is_terminal])
 
         first, last = ends.roll(1).nonzero()[:, 0], ends.nonzero()[:, 0]
         self._limits = torch.zeros(len(ends), dtype=torch.int64)
@@ -99,7 +100,7 @@ class ImaginedEvaluation:
         self.env = ImaginedEnv(
             world,
             logged,
-            *(own.tolist() for own in self._ranges["action"]),
+            *(own.tolist() for own in self._actions),
             step_limit=step_limit,
             terminates=terminates,
             terminal_reward=terminal_reward,
@@ -114,10 +115,10 @@ class ImaginedEvaluation:
             member, limit = state["member"][:, 0], self._limits[state["start"][:, 0]]
             cautious, imagined, believed, believed_steps, left = self._play(policy, state, limit)
 
-        least, most = (own * (limit - believed_steps) * left for own in self._rewards)
+        least, most = (own * (limit - believed_steps) * left for own in self._pay)
         if self.env.terminates is not None:  # the episode might end at once
-            least = least.clamp(max=0)
-            most = most.clamp(min=0)
+            least = least.clamp(max=0) + min(0, self._last_pay[0]) * left
+            most = most.clamp(min=0) + max(0, self._last_pay[1]) * left
         low, high = believed + least, believed + most
         members = [member == own for own in range(self.env.world_model.count)]
         return ImaginedReturn(
@@ -137,24 +138,44 @@ class ImaginedEvaluation:
         while running.any():
             step = policy(state)
             step["next"] = following = self.env.transition(step)
-            reward, outside = following["reward"][:, 0], self._is_outside(step)
-            following["observation"].clamp_(*self.walls)
+            expected, ended = self._expected(step), following["terminated"][:, 0]
+            reward, outside = following["reward"][:, 0], self._is_outside(step, expected)
+            following["observation"] = self._without_stray_noise(following["observation"], expected)
+            least = torch.where(ended, self._last_pay[0], self._pay[0])
             left |= running & outside
-            cautious += running * torch.where(outside, self._rewards[0], reward)
+            cautious += running * torch.where(outside, least, reward)
             imagined += running * reward
             believed += torch.where(running & ~left, reward, 0)
             steps += running & ~left
-            running &= ~following["terminated"][:, 0] & (following["step_count"][:, 0] < limit)
+            running &= ~ended & (following["step_count"][:, 0] < limit)
             state = step_mdp(step)
         return cautious, imagined, believed, steps, left
 
-    def _is_outside(self, step: TensorDictBase) -> Tensor:
+    def _expected(self, step: TensorDictBase) -> Tensor:
+        """The next observation without noise, by each row's own member."""
+        world = self.env.world_model
+        rows = step["member"][:, 0].argsort().view(world.count, -1)
+        means: Tensor = world.expected(step["observation"][rows], step["action"][rows])
+        return means.flatten(0, 1)[rows.flatten().argsort()]
+
+    def _is_outside(self, step: TensorDictBase, expected: Tensor) -> Tensor:
         following = step["next"]
         unsure = following["uncertainty"] > self.threshold
         outside: Tensor = (unsure | (following["ending"] == Ending.NON_FINITE))[:, 0]
-        for key, (low, high) in self._ranges.items():  # members can agree on a wrong extrapolation
-            outside |= ((step[key] < low) | (step[key] > high)).any(-1)
+        # Members can agree on a wrong extrapolation.
+        for own, (low, high) in ((step["action"], self._actions), (expected, self._observations)):
+            outside |= ((own < low) | (own > high)).any(-1)
         return outside
+
+    def _without_stray_noise(self, drawn: Tensor, expected: Tensor) -> Tensor:
+        """Gaussian noise would overfill a full tank, and leave a switch half on.
+
+        Only the mean may take an observation past its logged range.
+        """
+        low, high = self._low, self._high
+        switched = torch.where(low + (high - low) * torch.rand_like(drawn) < expected, high, low)
+        kept = drawn.clamp(low.fmin(expected), high.fmax(expected))
+        return torch.where(self._is_switch, switched, kept)
 
 
 def _time_allowed(lengths: Tensor, terminated: Tensor, step_limit: int, seed: int) -> Tensor:
@@ -170,21 +191,15 @@ def _time_allowed(lengths: Tensor, terminated: Tensor, step_limit: int, seed: in
     return torch.where(terminated, drawn.clamp(max=step_limit), lengths)
 
 
-def _walls(rows: Tensor) -> list[Tensor]:
-    """Limits at which the log piles up, as at a full tank. A Gaussian would drift through them."""
-
-    def ceiling(rows: Tensor) -> Tensor:
-        top = rows.amax(0)
-        below = rows.masked_fill(rows == top, -torch.inf).amax(0)
-        on_top, on_next = ((rows == own).sum(0) for own in (top, below))
-        # A gauge that counts in whole steps has many rows at every value.
-        piles_up = (on_top >= max(3, RESTING * len(rows))) & (on_top > 2 * on_next)
-        return torch.where(piles_up, top, torch.inf)
-
-    return [-ceiling(-rows), ceiling(rows)]
-
-
-def _range(*tables: Tensor) -> tuple[Tensor, Tensor]:
+def _extremes(*tables: Tensor) -> tuple[Tensor, Tensor]:
     low, high = torch.stack([end for rows in tables for end in rows.aminmax(dim=0)]).aminmax(dim=0)
+    return low, high
+
+
+def _widened(low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
     margin = MARGIN * torch.where(high > low, high - low, 1)  # a constant column has scale 1
     return low - margin, high + margin
+
+
+def _pay(rewards: Tensor) -> list[float]:
+    return [own.item() for own in rewards.aminmax()] if len(rewards) else [0.0, 0.0]

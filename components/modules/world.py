@@ -105,6 +105,11 @@ class WorldEnsemble(TensorDictModuleBase):
         log_std = low + softplus(high - softplus(high - log_std) - low)
         return change + nn.functional.pad(inputs[..., : self.observation_size], (0, 1)), log_std
 
+    def expected(self, observation: Tensor, action: Tensor) -> Tensor:
+        """Each member's mean next observation [N, B, S], in the user's units."""
+        mean, _ = self.predict(observation, action)
+        return (self.output_mean + self.output_scale * mean)[..., :-1]
+
     def outcomes(self, transitions: TensorDictBase) -> Tensor:
         """What `predict` aims at: the standardised (next observation, reward)."""
         following = transitions["next"]

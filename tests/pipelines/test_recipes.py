@@ -84,8 +84,12 @@ def test_a_fast_run_resumes_exactly_and_its_q_starts_at_the_logged_value():
 
 @pytest.mark.parametrize(
     ("override", "words"),
-    [("critics.layer_norm=true", "needs critics.gradient=autograd"), ("anchor.floor=1", "Set all")],
+    [
+        ("critics.layer_norm=true", "needs critics.gradient=autograd"),
+        ("anchor.floor=1", "Set all"),
+        ("recipe=fast cloning=2", "Add recipe=bounded"),
+    ],
 )
 def test_settings_that_need_each_other_say_so(override, words):
     with pytest.raises(parts.OffbeatError, match=words):
-        load("quickstart", override)
+        load("quickstart", *override.split())

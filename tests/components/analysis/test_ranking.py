@@ -16,6 +16,9 @@ class Line(WorldEnsemble):
     def __init__(self):
         super().__init__(2, 1, 1, [2])
 
+    def expected(self, observation, action):
+        return observation + action
+
     def forward(self, step):
         following = step["observation"] + step["action"]
         step["next", "observation"], step["uncertainty"] = following, following
@@ -52,7 +55,7 @@ def test_an_episode_that_can_terminate_is_sure_only_of_what_it_has():
     logged = log(10, terminal=True)
     logged["next", "reward"][0] = 0.5
     judge = ImaginedEvaluation(Line(), logged, 4.5, step_limit=20, terminates=lambda s: s >= 8)
-    assert judge(walk(1)) == ImaginedReturn(6 + 2, 12, [4, 8], [4 + 80, 8 + 80], 1, 4)
+    assert judge(walk(1)) == ImaginedReturn(6 + 1.5 + 5, 12, [4, 8], [4 + 21, 8 + 21], 1, 4)
     assert judge(walk(0)).member_low == [20, 40]
 
 
@@ -71,17 +74,48 @@ def test_imagined_episodes_are_as_long_as_the_logged_ones():
     assert judge(walk(0)).estimate == pytest.approx(1.5 * 5, rel=0.03)
 
 
-def test_a_limit_at_which_the_log_rests_is_not_passed():
+def test_a_limit_that_the_logged_controller_kept_does_not_hold_a_policy_back():
     logged = log(20)
     for key in ("observation", ("next", "observation")):
         logged[key] = logged[key].clamp(max=5)
-    judge = ImaginedEvaluation(Line(), logged, math.inf)
-    assert (judge(walk(0.4)).leaves, judge(walk(0.4)).estimate) == (0, 30)
-    assert judge(walk(2)).leaves == 1  # the model itself goes well past it
+    assert ImaginedEvaluation(Line(), logged, math.inf)(walk(0.4)).leaves == 1
 
 
-def test_a_gauges_highest_reading_is_no_limit():
-    assert ImaginedEvaluation(Line(), log(*[20] * 5), math.inf).walls[1].isinf().all()
+@pytest.mark.parametrize("levels", [2, 5])
+def test_noise_alone_does_not_leave_the_data_or_put_a_switch_between_its_positions(levels):
+    class Noisy(Line):
+        def expected(self, observation, action):
+            return torch.full_like(observation, 0.2)
+
+        def forward(self, step):
+            noise = 5 * torch.randn_like(step["observation"])
+            return super().forward(step).set(("next", "observation"), 0.2 + noise)
+
+    logged, seen = log(20), []
+    for key in ("observation", ("next", "observation")):
+        logged[key] = logged[key] % levels
+    judge = ImaginedEvaluation(Noisy(), logged, math.inf, episodes=200)
+    assert judge(lambda step: seen.append(step["observation"]) or walk(0)(step)).leaves == 0
+    seen = torch.cat(seen[1:])
+    assert (seen.min(), seen.max()) == (0, levels - 1)
+    if levels == 2:
+        assert (len(seen.unique()), seen.mean().item()) == (2, pytest.approx(0.2, abs=0.02))
+
+
+def test_the_expected_observation_is_that_of_each_episodes_own_member():
+    class Split(Line):
+        def expected(self, observation, action):
+            return observation * 0 + torch.tensor([0, 99])[:, None, None]
+
+    found = ImaginedEvaluation(Split(), log(10), math.inf)(walk(0))
+    assert (found.leaves, found.member_low) == (0.5, [10, -10])
+
+
+def test_a_crash_is_paid_for_once():
+    logged = log(10, terminal=True)
+    logged["next", "reward"][-1] = -100
+    judge = ImaginedEvaluation(Line(), logged, 4.5, step_limit=10, terminates=lambda s: s > 99)
+    assert judge(walk(1)).member_low == [4 - 6 - 100, 8 - 6 - 100]
 
 
 def test_an_episode_that_terminated_gets_the_time_that_the_others_had():
@@ -98,24 +132,29 @@ def test_an_episode_that_terminated_gets_the_time_that_the_others_had():
 
 
 def test_single_steps_allow_no_choice():
-    doubt = doubt_about_episodes(log(*[1] * 9, 3), None)
+    doubt = doubt_about_episodes(log(*[1] * 9, 3), None, Line())
     ranking = Ranking.of({"a": sure(5, 9)}, 3, doubt=doubt)
     assert (ranking.choice, "after one step" in ranking.verdict) == (None, True)
-    assert doubt_about_episodes(log(1, 3, 3), None) is None
+    assert doubt_about_episodes(log(1, 3, 3), None, Line()) is None
 
 
+@pytest.mark.parametrize("has_successors", [True, False])
 @pytest.mark.parametrize(("height", "is_doubted"), [(4, True), (9, False), (10, False), (11, True)])
-def test_a_rule_must_end_the_logged_episodes_about_when_they_ended(height, is_doubted):
-    doubt = doubt_about_episodes(log(10, 10, terminal=True), lambda s: s >= height)
-    assert bool(doubt) == is_doubted
+def test_a_rule_must_end_the_logged_episodes_about_when_they_ended(
+    height, is_doubted, has_successors
+):
+    logged = log(10, 10, terminal=True)
+    if not has_successors:
+        logged["next", "observation"][[9, 19]], logged["next", "observed"][[9, 19]] = 9, False
+    assert bool(doubt_about_episodes(logged, lambda s: s >= height, Line())) == is_doubted
 
 
-def test_terminations_that_were_learned_by_heart_are_doubted():
-    logged = log(*[10] * 12, terminal=True)
-    assert doubt_about_episodes(logged, LearnedTermination(logged, updates=1)) is None
-    logged["next", "observation"] = torch.randn(120, 8, generator=torch.Generator().manual_seed(0))
+def test_rare_terminations_that_were_learned_by_heart_are_doubted():
+    logged = torch.cat([log(*[10] * 6, terminal=True), log(*[5] * 40)])
+    assert doubt_about_episodes(logged, LearnedTermination(logged), Line()) is None
+    logged["next", "observation"] = torch.randn(260, 8, generator=torch.Generator().manual_seed(0))
     logged["observation"] = logged["next", "observation"].roll(1, 0)
-    assert "wrongly" in doubt_about_episodes(logged, LearnedTermination(logged, updates=1))
+    assert "misses" in doubt_about_episodes(logged, LearnedTermination(logged, updates=1), Line())
 
 
 def test_every_policy_gets_the_same_draws_and_the_callers_stream_is_kept():
