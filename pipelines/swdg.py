@@ -1,5 +1,6 @@
 """Train SWDG, EDAC or SAC-N: python pipelines/swdg.py --config-name hopper_medium"""
 
+import logging
 from itertools import pairwise
 
 import torch
@@ -31,6 +32,8 @@ from offbeat.pipelines.experiment import Experiment, start
 from offbeat.pipelines.launch import launch
 from offbeat.pipelines.swdg_settings import SWDGSettings
 
+log = logging.getLogger("offbeat.pipelines")
+
 
 def train(settings: SWDGSettings) -> None:
     with start(settings) as experiment:
@@ -53,7 +56,9 @@ def _batches_and_first_q(
 ) -> tuple[Batches, float]:
     logged, gamma = scalers(experiment.dataset[:]), settings.gamma
     first_q = logged_value(logged, gamma) if settings.critics.start_at_logged else 0.0
-    if settings.multi_step:
+    if settings.multi_step and len(logged) < (least := settings.multi_step_from or 0):
+        log.info("Targets span one step, as the data is under multi_step_from=%d rows.", least)
+    elif settings.multi_step:
         logged = multi_step(logged, settings.multi_step, gamma)
     return experiment.batches(logged), first_q
 

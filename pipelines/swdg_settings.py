@@ -49,6 +49,7 @@ class SWDGSettings(RunSettings):
     cloning: float | None = within(0)
     max_q_samples: int | None = within(1)
     multi_step: int | None = within(1, 1000)
+    multi_step_from: int | None = within(0)
     anchor: Anchor = field(default_factory=Anchor)
     actor: Actor = field(default_factory=Actor)
     critics: Critics = field(default_factory=Critics)

@@ -71,7 +71,7 @@ def test_the_policy_is_the_running_average_of_the_actor():
 
 
 def test_a_fast_run_resumes_exactly_and_its_q_starts_at_the_logged_value():
-    command = ("swdg", *TINY, "recipe=fast", "data.rewards=null")
+    command = ("swdg", *TINY, "recipe=fast", "data.rewards=null", "multi_step_from=0")
     offbeat(*command, "run_dir=parts", "train.updates=8")
     for folder in ("parts", "whole"):
         offbeat(*command, f"run_dir={folder}")
@@ -80,6 +80,15 @@ def test_a_fast_run_resumes_exactly_and_its_q_starts_at_the_logged_value():
     rewards = parts.record("Pendulum-v1", 500)["rewards"]
     first_q = float(metric_rows("whole")["train/q"][0].split(",")[1])
     assert first_q == pytest.approx(100 * rewards.mean(), rel=1e-3)
+
+
+def test_targets_span_several_steps_only_on_enough_data():
+    def learned(override):
+        offbeat("swdg", *TINY, "recipe=fast", override, f"run_dir='{override}'")
+        return metric_rows(override)
+
+    single = learned("multi_step=null")
+    assert learned("multi_step_from=501") == single != learned("multi_step_from=500")
 
 
 @pytest.mark.parametrize(

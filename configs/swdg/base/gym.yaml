@@ -15,6 +15,7 @@ target: entering
 cloning: null
 max_q_samples: null
 multi_step: null
+multi_step_from: null
 anchor: {start: null, floor: null, half_life: null}
 actor:
   average: null

@@ -8,6 +8,7 @@ tau: 0.01
 eta: 0.0
 target: previous
 multi_step: 5
+multi_step_from: 200000 # on fewer rows, the critics learn the noise of such targets by heart
 max_q_samples: null
 anchor: {start: 10.0, floor: 0.7, half_life: 6000}
 actor: {hidden: [256, 256], lr: 1e-3, average: 0.001}
