@@ -32,6 +32,7 @@ def test_every_export_has_an_example():
     assert bare == ["OffbeatError"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["td3_bc.py", "swdg_in_imagination.py"])
 def test_an_example_of_parts_joined_anew_learns(name, tmp_path):
     example = ROOT / "examples" / name
