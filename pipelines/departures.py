@@ -13,8 +13,6 @@ from offbeat.pipelines.settings import RunSettings, flatten
 from offbeat.pipelines.swdg_settings import SWDGSettings
 
 METHODS = {"algorithm=swdg": "SWDG", "algorithm=edac": "EDAC", "algorithm=sac_n": "SAC-N"}
-# Choices that change many settings at once.
-PROFILES = {"swdg": ["recipe=fast", "recipe=bounded", "recipe=paper"], "neubay": ["size=small"]}
 # These are told elsewhere in a report, or only feed other settings.
 UNTOLD = ("seed", "device", "precision", "baselines.", "data.columns.", "data.path", "data.random")
 
@@ -57,9 +55,14 @@ def _algorithms(settings: dict[str, Any]) -> Sequence[tuple[str, ...]]:
 
 
 def _profiles(pipeline: str, preset: str) -> list[tuple[str, ...]]:
-    defaults = _files(pipeline)[preset]["defaults"]
-    groups = {group for entry in defaults if isinstance(entry, dict) for group in entry}
-    return [(), *((own,) for own in PROFILES[pipeline] if own.split("=")[0] in groups)]
+    """Every mix of the choices that change many settings at once, such as `recipe=fast`."""
+    profiles: list[tuple[str, ...]] = [()]
+    for entry in _files(pipeline)[preset]["defaults"]:
+        if isinstance(entry, dict) and "algorithm" not in entry:
+            ((group, usual),) = entry.items()
+            others = [name for name in presets(f"{pipeline}/{group}") if name != usual]
+            profiles += [(*own, f"{group}={name}") for own in profiles for name in others]
+    return profiles
 
 
 @cache

@@ -1,4 +1,4 @@
-defaults: [base/antmaze, _self_, size: paper]
+defaults: [base/antmaze, _self_, size: paper, recipe: paper]
 
 data: {name: antmaze-umaze-v2}
 encoder: {lr: 3e-6}

@@ -1,3 +1,3 @@
-defaults: [base/adroit, _self_, size: paper]
+defaults: [base/adroit, _self_, size: paper, recipe: paper]
 
 data: {name: hammer-cloned-v1}

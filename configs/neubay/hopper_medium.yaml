@@ -1,4 +1,4 @@
-defaults: [base/locomotion, _self_, size: paper]
+defaults: [base/locomotion, _self_, size: paper, recipe: paper]
 
 data: {name: hopper-medium-v2}
 encoder: {lr: 1e-6}

@@ -1,4 +1,4 @@
-defaults: [base/locomotion, _self_, size: paper]
+defaults: [base/locomotion, _self_, size: paper, recipe: paper]
 
 data: {name: HalfCheetah-v3-low}
 encoder: {lr: 1e-5}

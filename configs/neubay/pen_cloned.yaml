@@ -1,4 +1,4 @@
-defaults: [base/adroit, _self_, size: paper]
+defaults: [base/adroit, _self_, size: paper, recipe: paper]
 
 data: {name: pen-cloned-v1}
 real_weight: 0.8

@@ -108,6 +108,13 @@ def test_the_small_size_keeps_the_task_and_a_whole_episode_on_a_tape():
     assert 1001 <= small.train.batch_size < paper.train.batch_size
 
 
+def test_the_fast_recipe_overrides_the_size_and_can_share_its_world_model():
+    small = load("hopper_medium", "size=small")
+    fast = load("hopper_medium", "recipe=fast", "size=small")
+    assert (fast.data, fast.world, fast.rollouts) == (small.data, small.world, small.rollouts)
+    assert (fast.train.updates, fast.encoder.width, fast.encoder.lr) == (40_000, 64, 3e-4)
+
+
 @pytest.mark.parametrize(("memory", "kind"), [("lstm", LSTMMemory), ("lru", LRUMemory)])
 def test_every_setting_reaches_its_part(memory, kind):
     overrides = (
