@@ -4,6 +4,7 @@ import logging
 from itertools import pairwise
 
 import torch
+from tensordict import TensorDictBase
 
 from offbeat.components import (
     Averaged,
@@ -54,13 +55,19 @@ def train(settings: SWDGSettings) -> None:
 def _batches_and_first_q(
     settings: SWDGSettings, experiment: Experiment, scalers: Scalers
 ) -> tuple[Batches, float]:
-    logged, gamma = scalers(experiment.dataset[:]), settings.gamma
-    first_q = logged_value(logged, gamma) if settings.critics.start_at_logged else 0.0
-    if settings.multi_step and len(logged) < (least := settings.multi_step_from or 0):
+    logged = scalers(experiment.dataset[:])
+    first_q = logged_value(logged, settings.gamma) if settings.critics.start_at_logged else 0.0
+    return experiment.batches(spanning(settings, logged)), first_q
+
+
+def spanning(settings: SWDGSettings, logged: TensorDictBase) -> TensorDictBase:
+    """The transitions, each as many steps long as a target is."""
+    if not settings.multi_step:
+        return logged
+    if len(logged) < (least := settings.multi_step_from or 0):
         log.info("Targets span one step, as the data is under multi_step_from=%d rows.", least)
-    elif settings.multi_step:
-        logged = multi_step(logged, settings.multi_step, gamma)
-    return experiment.batches(logged), first_q
+        return logged
+    return multi_step(logged, settings.multi_step, settings.gamma)
 
 
 def make_agent(

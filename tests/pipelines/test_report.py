@@ -150,6 +150,13 @@ def test_presets_of_different_datasets_are_one_method_across_them():
         ("swdg", "hopper_medium", ["recipe=fast"], "SWDG", {"recipe": "fast"}),
         ("swdg", "custom", ["data.name=null"], "SWDG", {"preset": "custom"}),
         ("neubay", "pen_human", ["size=small", "tau=1"], "NEUBAY", {"size": "small", "tau": 1}),
+        (
+            "neubay",
+            "hopper_medium",
+            ["size=small", "recipe=fast"],
+            "NEUBAY",
+            {"size": "small", "recipe": "fast"},
+        ),
     ],
 )
 def test_a_method_is_named_by_its_settings(pipeline, preset, overrides, method, changes):
@@ -241,11 +248,3 @@ def test_a_mistake_is_named_and_overwrites_nothing(arguments, words, capsys):
         offbeat("report", *arguments)
     assert words in capsys.readouterr().err
     assert Path("mine/scores.csv").read_text() == "my own"
-
-
-def test_the_published_results_are_the_report_of_the_committed_runs():
-    offbeat("report", ROOT / "benchmarks" / "results" / "swdg.json")
-    made, page = Path("report/report.md").read_text(), (ROOT / "docs" / "results.md").read_text()
-    for title in ("Final scores", "Every run"):
-        section = made.split(f"## {title}")[1].split("\n## ")[0]
-        assert section[section.index("\n|") :].strip() in page

@@ -1,0 +1,84 @@
+"""How alike the critics' updates are, at the end of SWDG runs (the paper's Proposition 4.9).
+
+python benchmarks/critic_correlation.py runs/swdg/halfcheetah_medium*/seed*
+
+Independent networks share no coordinates, so an update is measured by how far it moves Q at some
+logged actions. Training goes on from the last checkpoint, in memory: once with the run's window,
+and once with every critic active. Run it where the runs were started, for their `data.path`.
+"""
+
+import argparse
+import json
+from dataclasses import replace
+from itertools import combinations
+from pathlib import Path
+
+import torch
+from omegaconf import DictConfig, OmegaConf
+from tensordict import TensorDictBase
+from torch import Tensor
+
+from offbeat.components import Batches, Hardware
+from offbeat.components.training.checkpoints import Checkpoints
+from offbeat.pipelines.launch import typed
+from offbeat.pipelines.problem import Problem
+from offbeat.pipelines.swdg import make_agent, spanning
+from offbeat.pipelines.swdg_settings import SWDGSettings
+
+
+def mean_correlation(moves: Tensor, active: Tensor) -> float:
+    """Pearson's r over the updates that two critics shared, averaged over rows and then pairs.
+
+    `moves` is [updates, critics, rows], and `active` [updates, critics].
+    """
+    pairs = []
+    for pair in map(list, combinations(range(active.shape[1]), 2)):
+        shared = moves[:, pair][active[:, pair].all(1)]
+        if len(shared) > 2:
+            first, second = (shared - shared.mean(0)).unbind(1)
+            pairs.append(torch.cosine_similarity(first, second, dim=0).mean())
+    return torch.stack(pairs).mean().item()
+
+
+def measure(run: Path, settings: SWDGSettings, logged: TensorDictBase, updates: int) -> float:
+    torch.manual_seed(0)
+    batches = Batches(logged, settings.train.batch_size)
+    probe = batches.sample()
+    observation, action = probe["observation"], probe["action"]
+    hardware = Hardware.choose("cpu", "fp32", compile=False)  # bfloat16 would round a move away
+    _, stepper = make_agent(settings, observation.shape[1], action.shape[1], hardware)
+    if not Checkpoints(run / "checkpoints", {"optimization_stepper": stepper}).restore():
+        raise SystemExit(f"{run} has no checkpoint.")
+    critics, everyone = stepper.loss.qvalue_network, torch.arange(settings.critics.count)
+
+    @torch.no_grad()
+    def values() -> Tensor:
+        return critics.ensemble(observation, action, everyone)
+
+    seen, active = [values()], []
+    for _ in range(updates):
+        active.append(torch.isin(everyone, critics.window.active))
+        stepper.update(batches.sample())
+        seen.append(values())
+    return mean_correlation(torch.stack(seen).diff(dim=0), torch.stack(active))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("runs", nargs="+", type=Path)
+    parser.add_argument("--updates", type=int, default=300)
+    arguments = parser.parse_args()
+    for run in arguments.runs:
+        settings = typed(DictConfig(OmegaConf.load(run / "config.yaml")), SWDGSettings)
+        problem = Problem.load(settings.data, None)
+        logged = spanning(settings, problem.scalers()(problem.dataset[:]))
+        together = replace(settings, window=replace(settings.window, rate=1.0))
+        figures = {
+            name: round(measure(run, own, logged, arguments.updates), 3)
+            for name, own in {"as_trained": settings, "all_active": together}.items()
+        }
+        print(json.dumps({"run": str(run)} | figures), flush=True)
+
+
+if __name__ == "__main__":
+    main()
