@@ -4,14 +4,21 @@ python benchmarks/critic_correlation.py runs/swdg/halfcheetah_medium*/seed*
 
 Independent networks share no coordinates, so an update is measured by how far it moves Q at some
 logged actions. Training goes on from the last checkpoint, in memory: once with the run's window,
-and once with every critic active. Run it where the runs were started, for their `data.path`.
+and once with every critic active, which also takes each minimum over all of them.
+
+Only updates that both critics made count. The paper's C counts the others as 0, which multiplies
+these figures by m(m − 1) / N(N − 1) whatever the critics learn.
+
+Run it where the runs were started, for their `data.path`.
 """
 
 import argparse
 import json
+import shutil
 from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import torch
 from omegaconf import DictConfig, OmegaConf
@@ -24,6 +31,8 @@ from offbeat.pipelines.launch import typed
 from offbeat.pipelines.problem import Problem
 from offbeat.pipelines.swdg import make_agent, spanning
 from offbeat.pipelines.swdg_settings import SWDGSettings
+
+SETTLING = 200  # updates left out, in which Adam's momentum and the targets get used to the window
 
 
 def mean_correlation(moves: Tensor, active: Tensor) -> float:
@@ -47,8 +56,12 @@ def measure(run: Path, settings: SWDGSettings, logged: TensorDictBase, updates: 
     observation, action = probe["observation"], probe["action"]
     hardware = Hardware.choose("cpu", "fp32", compile=False)  # bfloat16 would round a move away
     _, stepper = make_agent(settings, observation.shape[1], action.shape[1], hardware)
-    if not Checkpoints(run / "checkpoints", {"optimization_stepper": stepper}).restore():
-        raise SystemExit(f"{run} has no checkpoint.")
+    with TemporaryDirectory() as folder:  # restoring tidies up, and the run may still be saving
+        copy = shutil.copytree(run / "checkpoints", Path(folder, "checkpoints"))
+        if not Checkpoints(copy, {"optimization_stepper": stepper}).restore():
+            raise SystemExit(f"{run} has no checkpoint.")
+    for _ in range(SETTLING):
+        stepper.update(batches.sample())
     critics, everyone = stepper.loss.qvalue_network, torch.arange(settings.critics.count)
 
     @torch.no_grad()

@@ -1,7 +1,10 @@
 """Refill the tables and figures of docs/results.md from the runs kept in benchmarks/results.
 
 A block opens with <!-- FILE.json PART --> and closes with <!-- end -->. PART is `curves`, or one
-of the tables of `offbeat report`. To add runs, copy their report's runs.json over that file.
+of the tables of `offbeat report`. To add runs to a file:
+
+offbeat report benchmarks/results/FILE.json NEW_RUNS
+cp report/runs.json benchmarks/results/FILE.json
 """
 
 import re
@@ -29,7 +32,7 @@ def _parts(name: str, figures: Path) -> dict[str, str]:
         datasets = dict.fromkeys(str(row[0]) for row in tables["scores"].rows)
         links = []
         for number, dataset in enumerate(datasets, start=1):
-            file = f"{name}-{dataset.split('-v')[0]}.svg"
+            file = f"{name}-{'-'.join(re.findall(r'[A-Za-z0-9]+', dataset))}.svg"
             shutil.copy(Path(folder, f"curves-{number}.svg"), figures / file)
             links.append(f"![{dataset}](figures/{file})\n")
     return {part: table.markdown() for part, table in tables.items()} | {"curves": "\n".join(links)}

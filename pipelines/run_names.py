@@ -19,7 +19,9 @@ def default_run_dir(
 ) -> Path:
     """runs/<pipeline>/<preset>[-<overrides that affect learning, or are swept>]/seed<seed>."""
     unnamed = {*settings.operational(), "device"}.difference(swept)
-    defaults = (("algorithm", pipeline), ("precision", "auto"), ("size", "paper"))
+    defaults = [("algorithm", pipeline), ("precision", "auto"), ("size", "paper")]
+    if pipeline == "neubay":  # SWDG's `custom` has another recipe
+        defaults.append(("recipe", "paper"))
     named = {
         key: value
         for key, value in _given(overrides, settings).items()

@@ -32,6 +32,8 @@ def test_the_correlation_is_the_shared_part_of_the_variance_while_both_critics_m
 
 def test_measuring_the_correlation_leaves_the_run_as_it_was(tmp_path):
     offbeat("swdg", *TINY, f"run_dir={tmp_path / 'run'}")
+    (tmp_path / "run" / "checkpoints" / ".checkpoint-begun").mkdir()
+    (tmp_path / "run" / "checkpoints" / ".checkpoint-begun" / "part").touch()
     before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
     figures = json.loads(python(CORRELATION, "run", "--updates=20", cwd=tmp_path).stdout)
     assert figures["as_trained"] != figures["all_active"] > 0

@@ -108,6 +108,12 @@ def test_the_small_size_keeps_the_task_and_a_whole_episode_on_a_tape():
     assert 1001 <= small.train.batch_size < paper.train.batch_size
 
 
+def test_naming_the_usual_size_and_recipe_keeps_the_folder():
+    usual = ["size=paper", "recipe=paper"]
+    folder = default_run_dir("neubay", "hopper_medium", usual, load("hopper_medium", *usual))
+    assert folder.parts[2] == "hopper_medium"
+
+
 def test_the_fast_recipe_overrides_the_size_and_can_share_its_world_model():
     small = load("hopper_medium", "size=small")
     fast = load("hopper_medium", "recipe=fast", "size=small")
