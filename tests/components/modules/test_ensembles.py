@@ -116,3 +116,15 @@ def test_what_cannot_be_stacked_or_windowed_is_refused():
         parts.StackedEnsemble([nn.BatchNorm1d(3) for _ in range(2)])
     with pytest.raises(ValueError, match=r"over 6 critics.*has 5"):
         parts.WindowedEnsemble(parts.ReluEnsemble(5, 4, 2), parts.SlidingWindow(6, 4, 2))
+
+
+def test_each_layer_norm_critic_is_the_plain_network_of_its_weights():
+    ensemble = parts.LayerNormEnsemble(5, 4, 2, hidden=(8, 6), start=3.0).double()
+    observation, action = torch.randn(16, 6, dtype=torch.float64).split([4, 2], dim=1)
+    for member, value in zip(MEMBERS, ensemble(observation, action, MEMBERS), strict=True):
+        hidden = torch.cat([observation, action], dim=1)
+        for weight, bias in zip(ensemble.weights, ensemble.biases, strict=True):
+            linear = hidden @ weight[member].T + bias[member]
+            centred = linear - linear.mean(1, keepdim=True)
+            hidden = (centred / (centred.square().mean(1, keepdim=True) + 1e-5).sqrt()).relu()
+        assert_close(value, linear[:, 0])
