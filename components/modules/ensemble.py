@@ -149,4 +149,7 @@ class LayerNormEnsemble(ReluEnsemble):
     """
 
     def _activate(self, product: Tensor, bias: Tensor) -> Tensor:
-        return nn.functional.layer_norm(product + bias, product.shape[-1:]).relu()
+        normal = nn.functional.layer_norm(product + bias, product.shape[-1:])
+        if torch.compiler.is_compiling():  # ReLU's gradient would compile to a slow boolean mask
+            return normal * normal.detach().relu().sign()
+        return normal.relu()

@@ -128,3 +128,12 @@ def test_each_layer_norm_critic_is_the_plain_network_of_its_weights():
             centred = linear - linear.mean(1, keepdim=True)
             hidden = (centred / (centred.square().mean(1, keepdim=True) + 1e-5).sqrt()).relu()
         assert_close(value, linear[:, 0])
+
+
+def test_layer_norm_critics_have_the_same_derivatives_when_compiling(monkeypatch):
+    ensemble = parts.LayerNormEnsemble(5, 4, 2, hidden=(8, 6)).double()
+    ensemble.weights[-1].data.mul_(200)
+    observation, action = torch.randn(16, 6, dtype=torch.float64).split([4, 2], dim=1)
+    plain = outputs_and_gradients(ensemble, observation, action)
+    monkeypatch.setattr(torch.compiler, "is_compiling", lambda: True)
+    assert_close(outputs_and_gradients(ensemble, observation, action), plain)
