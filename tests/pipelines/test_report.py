@@ -20,6 +20,7 @@ from offbeat.pipelines.settings import flatten
 from offbeat.pipelines.swdg_settings import SWDGSettings
 
 ODD = '=<script>alert(1)</script>|[a](b) $x^2$ \\input{z} 100%_& "ü水" --'
+FAST = {"recipe": "fast"}
 
 
 def store(path, score, *, seed=0, data="hopper-medium-v2", kind="d4rl", changes=(), **result):
@@ -145,9 +146,11 @@ def test_presets_of_different_datasets_are_one_method_across_them():
     [
         ("swdg", "hopper_expert", ["algorithm=edac"], "EDAC", {}),
         ("swdg", "hopper_random", ["algorithm=edac"], "EDAC", {}),
+        ("swdg", "hopper_medium", ["algorithm=edac", "recipe=fast"], "EDAC", FAST | {"eta": 0}),
+        ("swdg", "halfcheetah_medium", ["algorithm=edac", "recipe=fast"], "SAC-N", FAST),
         ("swdg", "hopper_random", ["algorithm=sac_n"], "SAC-N", {}),
         ("swdg", "halfcheetah_medium", ["window.rate=1"], "EDAC", {"critics.count": 6}),
-        ("swdg", "hopper_medium", ["recipe=fast"], "SWDG", {"recipe": "fast"}),
+        ("swdg", "hopper_medium", ["recipe=fast"], "SWDG", FAST),
         ("swdg", "custom", ["data.name=null"], "SWDG", {"preset": "custom"}),
         ("neubay", "pen_human", ["size=small", "tau=1"], "NEUBAY", {"size": "small", "tau": 1}),
         (
