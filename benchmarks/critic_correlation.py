@@ -6,8 +6,9 @@ Independent networks share no coordinates, so an update is measured by how far i
 logged actions. Training goes on from the last checkpoint, in memory: once with the run's window,
 and once with every critic active, which also takes each minimum over all of them.
 
-Only updates that both critics made count. The paper's C counts the others as 0, which multiplies
-these figures by m(m − 1) / N(N − 1) whatever the critics learn.
+Only updates that both critics made count. As we read its proof, the paper's C counts the others as
+0, which multiplies these figures by m(m − 1) / N(N − 1) whatever the critics learn. `inseparable`
+is the mean over those pairs alone that enter and leave the window together.
 
 Run it where the runs were started, for their `data.path`.
 """
@@ -35,21 +36,26 @@ from offbeat.pipelines.swdg_settings import SWDGSettings
 SETTLING = 200  # updates left out, in which Adam's momentum and the targets get used to the window
 
 
-def mean_correlation(moves: Tensor, active: Tensor) -> float:
+def mean_correlation(moves: Tensor, active: Tensor, inseparable: bool = False) -> float | None:
     """Pearson's r over the updates that two critics shared, averaged over rows and then pairs.
 
-    `moves` is [updates, critics, rows], and `active` [updates, critics].
+    `moves` is [updates, critics, rows], and `active` [updates, critics]. A pair weighs as much as
+    the number of updates that it shared. With no such pair, there is no figure.
     """
-    pairs = []
+    total, weight = 0.0, 0
     for pair in map(list, combinations(range(active.shape[1]), 2)):
         shared = moves[:, pair][active[:, pair].all(1)]
-        if len(shared) > 2:
+        if len(shared) > 2 and (not inseparable or torch.equal(*active[:, pair].T)):
             first, second = (shared - shared.mean(0)).unbind(1)
-            pairs.append(torch.cosine_similarity(first, second, dim=0).mean())
-    return torch.stack(pairs).mean().item()
+            total += len(shared) * torch.cosine_similarity(first, second, dim=0).mean().item()
+            weight += len(shared)
+    return round(total / weight, 3) if weight else None
 
 
-def measure(run: Path, settings: SWDGSettings, logged: TensorDictBase, updates: int) -> float:
+def train_on(
+    run: Path, settings: SWDGSettings, logged: TensorDictBase, updates: int
+) -> tuple[Tensor, Tensor]:
+    """The moves of Q and the active critics, as `mean_correlation` takes them."""
     torch.manual_seed(0)
     batches = Batches(logged, settings.train.batch_size)
     probe = batches.sample()
@@ -73,7 +79,7 @@ def measure(run: Path, settings: SWDGSettings, logged: TensorDictBase, updates: 
         active.append(torch.isin(everyone, critics.window.active))
         stepper.update(batches.sample())
         seen.append(values())
-    return mean_correlation(torch.stack(seen).diff(dim=0), torch.stack(active))
+    return torch.stack(seen).diff(dim=0), torch.stack(active)
 
 
 def main() -> None:
@@ -86,9 +92,13 @@ def main() -> None:
         problem = Problem.load(settings.data, None)
         logged = spanning(settings, problem.scalers()(problem.dataset[:]))
         together = replace(settings, window=replace(settings.window, rate=1.0))
+        own = everyone = train_on(run, settings, logged, arguments.updates)
+        if together != settings:
+            everyone = train_on(run, together, logged, arguments.updates)
         figures = {
-            name: round(measure(run, own, logged, arguments.updates), 3)
-            for name, own in {"as_trained": settings, "all_active": together}.items()
+            "as_trained": mean_correlation(*own),
+            "inseparable": mean_correlation(*own, inseparable=True),
+            "all_active": mean_correlation(*everyone),
         }
         print(json.dumps({"run": str(run)} | figures), flush=True)
 

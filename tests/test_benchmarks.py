@@ -30,6 +30,16 @@ def test_the_correlation_is_the_shared_part_of_the_variance_while_both_critics_m
     assert found == pytest.approx(shared, abs=0.03)
 
 
+def test_a_pair_weighs_as_often_as_it_is_active_and_inseparable_pairs_are_told_apart():
+    torch.manual_seed(0)
+    moves = torch.randn(900, 3, 20).repeat_interleave(2, dim=1)  # three pairs of twins
+    active = torch.arange(900)[:, None] % 3 != torch.arange(6) // 2
+    correlation = runpy.run_path(str(CORRELATION))["mean_correlation"]
+    assert correlation(moves, active) == pytest.approx(2 / 6, abs=0.01)
+    assert correlation(moves, active, inseparable=True) == 1
+    assert correlation(moves[:, ::2], active[:, ::2], inseparable=True) is None
+
+
 def test_measuring_the_correlation_leaves_the_run_as_it_was(tmp_path):
     offbeat("swdg", *TINY, f"run_dir={tmp_path / 'run'}")
     (tmp_path / "run" / "checkpoints" / ".checkpoint-begun").mkdir()
