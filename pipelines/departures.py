@@ -40,6 +40,8 @@ def describe_settings(
             base = _preset(pipeline, preset, (*algorithm, *profile))
             chosen = dict(choice.split("=") for choice in profile)
             chosen |= {"preset": preset} if preset == "custom" else {}
+            if chosen and "algorithm=edac" in algorithm:  # our recipes drop EDAC's own term
+                chosen["eta"] = own["eta"]
             changes = chosen | {key: value for key, value in own.items() if base.get(key) != value}
             options.append((METHODS[algorithm[0]] if algorithm else "NEUBAY", preset, changes))
     return min(options, key=lambda option: (len(option[2]), option[1] == "custom"))
