@@ -2,10 +2,14 @@
 
 `released/0.1.0.zip` has a replica of 300 random steps of Pendulum-v1, and three runs of 10 updates
 on it with the settings below. `0.2.0.zip` has the same runs of the preset `custom`, on 300 rows of
-the tutorial's log. The expected values are each release's own.
+the tutorial's log. `0.3.1.zip` has five runs of 10 updates in their default folders, an export and
+a report's `runs.json`. Its `expected.json` has each run's command, and an action of its policy now
+and after 10 more updates. The expected values are each release's own.
 """
 
+import json
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -67,3 +71,34 @@ def test_a_world_model_and_a_replica_open():
     mean, _ = world.predict(torch.tensor([OBSERVATION]), torch.ones(1, 1))
     assert mean.sum().item() == pytest.approx(5.237008, abs=1e-4)
     offbeat("diagnose", "lstm", "--episodes", 2)
+
+
+def action_of(folder, observation):
+    policy = load_policy(folder)
+    action = policy.act(observation)
+    if isinstance(action, tuple):
+        action, _ = policy.act(observation, action[1], action[0], -3.0)
+    return action.tolist()
+
+
+@pytest.mark.parametrize(
+    "name", ["swdg_paper", "swdg_fast", "swdg_columns", "neubay_fast", "neubay_columns"]
+)
+def test_a_run_goes_on_as_its_own_release_would_have(name):
+    unpack("0.3.1")
+    run = json.loads(Path("expected.json").read_text())[name]
+    folder, observation = run["folder"], run["observation"]
+    assert action_of(folder, observation) == pytest.approx(run["action"], rel=1e-5, abs=1e-6)
+
+    offbeat(*run["command"].split(), "train.updates=20", f"run_dir='{folder}'")
+    assert action_of(folder, observation) == pytest.approx(run["action_at_20"], rel=1e-3, abs=1e-5)
+    step, loss = metric_rows(folder)["train/loss_qvalue"][-1].split(",")
+    assert (step, float(loss)) == ("20", pytest.approx(run["loss_at_20"], rel=1e-4))
+
+
+def test_a_report_opens_and_agrees_with_its_runs():
+    unpack("0.3.1")
+    offbeat("report", "runs.json", "--output", "stored")
+    offbeat("report", "runs", "--output", "anew")
+    for table in ("scores.csv", "variants.csv"):
+        assert Path("stored", table).read_text() == Path("anew", table).read_text()
