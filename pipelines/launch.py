@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
+from unittest import mock
 
 import hydra
 from hydra._internal.utils import get_args_parser
@@ -65,7 +66,9 @@ def load_preset(
 
 def launch(pipeline: str, recipes: Recipes) -> None:
     """For each job on the command line, call the recipe that goes with its preset's schema."""
-    with console():
+    # From Python 3.14, argparse refuses one of Hydra 1.3's help texts, which is not a string.
+    unchecked_help = mock.patch.object(argparse.ArgumentParser, "_check_help", create=True)
+    with console(), unchecked_help:
         _check_preset(pipeline, sys.argv[1:])
         register(pipeline, recipes)
         register_launchers()
