@@ -20,6 +20,7 @@ import torch
 from offbeat import components as parts
 from offbeat.components.training.capture import CapturedStepper
 from offbeat.pipelines import neubay, swdg
+from offbeat.pipelines.command import Command
 from offbeat.pipelines.launch import load_preset
 
 UPDATES, SKIPPED = 300, 20
@@ -57,7 +58,7 @@ def main() -> None:
                 )
         brief = [f"train.updates={UPDATES}", "data.random_steps=20000", f"run_dir={folder}"]
         settings = load_preset(pipeline, schema, preset, [*BRIEF[pipeline], *brief, *overrides])
-        recipe.train(settings)
+        recipe.train(settings, Command())
 
     steady = calls["update"][SKIPPED:]
     update = sum(seconds for _, seconds, _ in steady[:-1]) / (len(steady) - 1)

@@ -1,5 +1,7 @@
 """Where code for a CPU and for a GPU part ways."""
 
+import zlib
+
 import torch
 from tensordict import TensorDictBase
 from torch import Tensor
@@ -15,3 +17,11 @@ def send(batch: TensorDictBase, device: torch.device) -> TensorDictBase:
     if device.type != "cuda":
         return batch
     return batch.apply(lambda own: own.pin_memory().to(device, non_blocking=True), device=device)
+
+
+def restore_generator(generator: torch.Generator, state: Tensor) -> None:
+    """Set a generator's state. One that was saved on another kind of device gives it a seed."""
+    if state.shape == generator.get_state().shape:
+        generator.set_state(state)
+    else:
+        generator.manual_seed(zlib.crc32(state.numpy().tobytes()))

@@ -16,6 +16,10 @@ class DataError(OffbeatError, ValueError):
     """A dataset or a stored file that cannot be found or used."""
 
 
+class DamageError(DataError):
+    """A stored file that is no longer as it was written."""
+
+
 class NonFiniteError(OffbeatError, FloatingPointError):
     """Training produced NaN or infinity."""
 

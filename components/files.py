@@ -1,10 +1,13 @@
-"""Writing files whole or not at all, and checking their versions."""
+"""Writing files whole or not at all, and checking their versions and checksums."""
 
 import hashlib
+import json
 import os
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from offbeat.components.errors import DataError
 
@@ -39,3 +42,19 @@ def check_version(path: Path, found: object, known: int) -> None:
             f"{path} has format version {found}, and this Offbeat reads up to {known}. "
             "Upgrade Offbeat to open it."
         )
+
+
+def with_checksum(content: Mapping[str, Any], payload: Iterable[Any] = ()) -> dict[str, Any]:
+    """Return JSON `content` with a CRC-32 of itself and of the byte buffers in `payload`."""
+    checksum = zlib.crc32(json.dumps(content).encode())
+    for buffer in payload:
+        checksum = zlib.crc32(buffer, checksum)
+    return {**content, "checksum": checksum}
+
+
+def verified(stored: Mapping[str, Any], payload: Iterable[Any] = ()) -> dict[str, Any]:
+    """Undo `with_checksum`, or raise `ValueError`. Files from before 0.4 have none to verify."""
+    content = {key: value for key, value in dict(stored).items() if key != "checksum"}
+    if "checksum" in stored and with_checksum(content, payload)["checksum"] != stored["checksum"]:
+        raise ValueError("it does not match its checksum")
+    return content

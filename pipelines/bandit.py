@@ -23,17 +23,18 @@ from offbeat.components.envs.bandit import bandit_log
 from offbeat.components.envs.tasks import BANDIT_PULLS
 from offbeat.components.training.seeds import stream_seed
 from offbeat.pipelines import imagining
+from offbeat.pipelines.command import Command
 from offbeat.pipelines.experiment import start
 from offbeat.pipelines.neubay_settings import BanditSettings
 
 KEPT_WHEN = {"criterion": "nll", "min_gain": 0.001}
 
 
-def train(settings: BanditSettings) -> None:
+def train(settings: BanditSettings, command: Command) -> None:
     dataset = load_dataset(bandit_log())
     dataset.source = replace(dataset.source, name="pulls of the bandit's first arm")
-    with start(settings, dataset, imagining.reused_world(settings)) as experiment:
-        if experiment.report_if_finished():
+    with start(settings, command, dataset, imagining.reused_world(settings)) as experiment:
+        if experiment.results.report_if_finished():
             return
         hardware, spaces = experiment.hardware, experiment.spaces
         imagining.require_room(experiment, settings, sum(settings.head.hidden), BANDIT_PULLS)
@@ -71,7 +72,7 @@ def train(settings: BanditSettings) -> None:
             compile=hardware.compile,
         )
 
-        scalers = experiment.problem.scalers().to(hardware.device)
+        scalers = experiment.scalers().to(hardware.device)
         policy = RecurrentPolicy(network, scalers, **experiment.problem.labels)
         explorer = TensorDictSequential(policy, epsilon)
         batches = imagining.imagined_batches(experiment, settings, env, explorer, scalers)

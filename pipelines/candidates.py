@@ -14,15 +14,13 @@ from offbeat.components import (
     PolicySnapshot,
     RecurrentPolicy,
     RunFolder,
-    load_policy,
 )
 from offbeat.components.envs.imagined import AnyPolicy
 from offbeat.components.errors import DataError
 from offbeat.components.files import sha256
 from offbeat.components.modules.policy import POLICY_FILE
-from offbeat.components.training.health import HEALTH_FILE
 from offbeat.pipelines.imagining import WORLD_HASH
-from offbeat.pipelines.stored_runs import find_runs
+from offbeat.pipelines.stored_runs import find_runs, open_policy, run_of
 
 log = logging.getLogger("offbeat.pipelines")
 
@@ -33,6 +31,10 @@ class Candidate:
     policy: AnyPolicy
     sizes: tuple[int, int]
     run: Path | None = None  # where it was trained, if that is known
+
+    @property
+    def has_diverged(self) -> bool:
+        return bool(getattr(self.policy, "divergence", None))
 
     def check_fits(self, dataset: OfflineDataset) -> None:
         logged = dataset[:1]
@@ -59,8 +61,6 @@ class Candidate:
             yield f"{self.run} was trained on other data."
         if folder.result() is None:
             yield f"{self.run} is unfinished."
-        if (folder.read(HEALTH_FILE) or {}).get("warnings"):
-            yield f"{self.run} gave a warning as it trained, which its {HEALTH_FILE} repeats."
 
     def may_be_trained_in(self, world_sha256: str) -> bool:
         """A NEUBAY policy that was taken from its run may have been trained in any."""
@@ -77,7 +77,7 @@ def find_candidates(paths: Sequence[Path], with_snapshots: bool) -> list[Candida
     for path in paths:
         for name, file in _files(path.expanduser(), with_snapshots):
             known = distinct.setdefault(digest := sha256(file), (name, file))
-            if _run_of(file) and not _run_of(known[1]):
+            if run_of(file) and not run_of(known[1]):
                 distinct[digest] = (name, file)
     if not distinct:
         raise DataError("None of these runs has a policy yet.")
@@ -103,19 +103,9 @@ def _load(name: str, file: Path) -> Candidate:
     if file.suffix.lower() in (".npz", ".hdf5", ".h5"):
         snapshot = PolicySnapshot.load(file)
         return Candidate(name, _acting(snapshot), (snapshot.observation_size, snapshot.action_size))
-    policy = load_policy(file)
+    policy = open_policy(file)
     sizes = (len(policy.scalers.observation_mean), len(policy.scalers.action_low))
-    return Candidate(name, policy, sizes, _run_of(file))
-
-
-def _run_of(file: Path) -> Path | None:
-    """By the names that a run gives its own policies. Any other file was put there."""
-    folder = file.resolve().parent
-    is_snapshot = folder.name == "snapshots"
-    run = folder.parent if is_snapshot else folder
-    return (
-        run if (is_snapshot or file.name == POLICY_FILE) and (run / "run.json").exists() else None
-    )
+    return Candidate(name, policy, sizes, run_of(file))
 
 
 def _acting(snapshot: PolicySnapshot) -> AnyPolicy:

@@ -5,36 +5,56 @@ import logging
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
+from typing import Any, TextIO
 
 from tqdm import tqdm
 
 from offbeat.components.errors import OffbeatError, StopRequested
+from offbeat.components.text import printable
 
 EXPECTED = (OffbeatError, OSError)
 
 
 def describe(error: Exception) -> str:
+    cause = printable(str(error))
     if not isinstance(error, OSError):
-        return f"Error: {error}"
+        return f"Error: {cause}"
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        return f"Error: the disk is full ({error}). Make room, then run the same command again."
-    return f"Error: {error}. Check the path and its permissions."
+        return f"Error: the disk is full ({cause}). Make room, then run the same command again."
+    return f"Error: {cause}. Check the path and its permissions."
 
 
 class _AboveProgressBar(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        tqdm.write(self.format(record), file=sys.stderr)
+        tqdm.write(printable(self.format(record)), file=sys.stderr)
+
+
+class _PrintableStream:
+    """A stream on which names from a user's files cannot act on the terminal."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        self._stream.write(printable(text))
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
 
 
 @contextmanager
-def notes_on_stderr() -> Iterator[None]:
+def terminal_output() -> Iterator[None]:
+    """Send Offbeat's notes to stderr, and keep control characters out of them and of stdout."""
     logger = logging.getLogger("offbeat")
     before = logger.handlers
     logger.setLevel(logging.INFO)
     logger.handlers = [_AboveProgressBar()]
+    stdout: Any = _PrintableStream(sys.stdout)
     try:
-        yield
+        with redirect_stdout(stdout):
+            yield
     finally:
         logger.handlers = before
 
@@ -42,7 +62,7 @@ def notes_on_stderr() -> Iterator[None]:
 @contextmanager
 def console() -> Iterator[None]:
     try:
-        with notes_on_stderr():
+        with terminal_output():
             yield
     except EXPECTED as error:
         print(describe(error), file=sys.stderr)

@@ -14,7 +14,17 @@ from offbeat.pipelines.swdg_settings import SWDGSettings
 
 METHODS = {"algorithm=swdg": "SWDG", "algorithm=edac": "EDAC", "algorithm=sac_n": "SAC-N"}
 # These are told elsewhere in a report, or only feed other settings.
-UNTOLD = ("seed", "device", "precision", "baselines.", "data.columns.", "data.path", "data.random")
+UNTOLD = (
+    "seed",
+    "device",
+    "precision",
+    "baselines.",
+    "data.columns.",
+    "data.path",
+    "data.random",
+    "data.last_rows",
+    "data.outliers",
+)
 
 
 def describe_settings(
@@ -27,6 +37,8 @@ def describe_settings(
     own = {key: value for key, value in settings.items() if not key.startswith(UNTOLD)}
     if own.get("world.path"):  # each seed may have its own
         own["world.path"] = "reused"
+    if own.get("window.rate") == 1:  # every target is then the minimum over all critics
+        del own["target"]
     task = dataset or own["data.name"]
     if own["data.name"] == dataset:
         del own["data.name"]

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -44,9 +43,13 @@ def main() -> None:
 
     with console():
         settings = _settings_of(arguments.runs[0])
-        load = partial(load_dataset, columns=vars(settings["data"].columns) if settings else None)
-        data = load(arguments.data) if arguments.data else _data_of(arguments.runs[0])
-        replayed = load(arguments.replay) if arguments.replay else data
+        reading = settings["data"].reading() if settings else {}
+        data = (
+            load_dataset(arguments.data, **reading)
+            if arguments.data
+            else _data_of(arguments.runs[0])
+        )
+        replayed = load_dataset(arguments.replay, **reading) if arguments.replay else data
         for key in ("observation", "action"):
             found, needed = (tuple(own[:][key].shape[1:]) for own in (replayed, data))
             if found != needed:

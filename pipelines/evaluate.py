@@ -4,9 +4,10 @@ import argparse
 import json
 from pathlib import Path
 
-from offbeat.components import Evaluation, RunFolder, find_task, load_policy
+from offbeat.components import Evaluation, RunFolder, find_task
 from offbeat.components.errors import SettingError
 from offbeat.pipelines.console import console
+from offbeat.pipelines.stored_runs import open_policy
 from offbeat.pipelines.user_code import import_simulator
 
 
@@ -25,7 +26,7 @@ def main() -> None:
         parser.error("--seed must be from 0 to 2**32 - 1")
 
     with console():
-        policy = load_policy(arguments.run)
+        policy = open_policy(arguments.run)
         task = import_simulator(arguments.task) if arguments.task else policy.task
         if task is None:
             raise SettingError(f"{arguments.run} names no task. Give one with --task.")
@@ -42,6 +43,7 @@ def main() -> None:
                 "episodes": episodes,
                 "simulator": simulator,
                 "trained_on": policy.trained_on,
+                "diverged": bool(policy.divergence),
             }
             print(json.dumps({"score": None} | metrics | context))
             return

@@ -5,8 +5,9 @@ import logging
 import warnings
 from pathlib import Path
 
-from offbeat.components import export_policy, load_policy
+from offbeat.components import export_policy
 from offbeat.pipelines.console import console
+from offbeat.pipelines.stored_runs import open_policy
 
 
 def main() -> None:
@@ -18,12 +19,13 @@ def main() -> None:
     # The exporter talks of torchvision and of its own deprecations.
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with console(), warnings.catch_warnings(action="ignore"):
-        metadata = export_policy(load_policy(arguments.run), arguments.output)
+        metadata = export_policy(open_policy(arguments.run), arguments.output)
         print(f"Wrote {arguments.output}")
         for side in ("inputs", "outputs"):
             for name, size in metadata[side].items():
                 columns = ", ".join(metadata.get(f"{name}_names") or ())
                 print(f"  {side[:-1]:<7}{name:<16} float32 [batch, {size}]  {columns}".rstrip())
+        print("Use an action only where valid is 1. It is 0 if a value was not finite.")
         if "state" in metadata["inputs"]:
             print("Start each episode with a state of zeros, and then pass next_state back in.")
 

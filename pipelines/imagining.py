@@ -34,6 +34,7 @@ from offbeat.components.modules.world_file import WORLD_FILE, WORLD_FOLDER, find
 from offbeat.components.training.seeds import stream_seed
 from offbeat.pipelines.experiment import Experiment
 from offbeat.pipelines.neubay_settings import ImaginingSettings
+from offbeat.pipelines.resuming import MAY_CHANGE
 
 WORLD_HASH = "The world model's SHA-256"
 
@@ -70,6 +71,8 @@ def require_room(
     a_round = rollouts.count * (step_limit + 1)
     filled = min(rollouts.buffer_rows, 2 * int(settings.train.updates / rollouts.update_ratio))
     buffer = row_bytes(spaces.observation_size, spaces.action_size) * (filled + 8 * a_round)
+    # Pages are taken only as they are filled, but the system must grant the addresses now.
+    TapeBuffer(rollouts.buffer_rows, spaces.observation_size, spaces.action_size)
     fix = "Lower rollouts.buffer_rows, rollouts.count, world.members or the widths."
     require_memory(buffer, free_memory(), what="The imagined buffer", fix=fix)
     shares_memory = experiment.hardware.device.type == "cpu"
@@ -112,7 +115,7 @@ def _fit(
         if key.startswith(sources) and key != "world.elites"
     }
     with RunFolder(experiment.folder.path / WORLD_FOLDER) as folder:
-        folder.bind(bound)
+        folder.bind(bound, may_change=MAY_CHANGE)
         path = folder.path / WORLD_FILE
         if not path.exists():
             world = WorldEnsemble(
@@ -141,9 +144,9 @@ def _fit(
                 logger=settings.logger,
                 config=asdict(settings),
             )
-            trainer.register_op("setup", experiment.write_config)
+            trainer.register_op("setup", experiment.results.write_config)
             save_world(
-                trainer.fit(),
+                trainer.fit(wanted.elites),
                 path,
                 sha256=experiment.dataset.source.fingerprint,
                 elites=wanted.elites,

@@ -11,16 +11,16 @@ from typing import Any
 from offbeat.components import find_task, load_dataset, profile_dataset
 from offbeat.components.analysis.profile_figure import draw_profile
 from offbeat.components.data.log import name_rows
-from offbeat.pipelines.column_options import PREFIX, parse_columns
 from offbeat.pipelines.console import console
-from offbeat.pipelines.problem import find_simulator
+from offbeat.pipelines.data_options import USAGE, with_options
+from offbeat.pipelines.problem import Problem, find_simulator
 from offbeat.pipelines.user_code import import_simulator
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("source", help="a file, a dataset's name, or minari:ID")
-    parser.add_argument("columns", nargs="*", help=f"{PREFIX}ROLE=NAME, as in training")
+    parser.add_argument("options", nargs="*", help=f"{USAGE}, as in training")
     parser.add_argument("--task", help="the dataset name or simulator that the data belongs to")
     parser.add_argument(
         "--reference",
@@ -41,10 +41,12 @@ def main() -> None:
         parser.error("--reference takes a poor return, and then a higher one")
 
     with console():
-        dataset = load_dataset(arguments.source, columns=parse_columns(arguments.columns))
+        data = with_options(None, arguments.options)
+        dataset = load_dataset(arguments.source, **data.reading(), warn=False)
         task, spaces = find_simulator(arguments.task and import_simulator(arguments.task), dataset)
         reference = arguments.reference or (find_task(task).reference if task else None)
         profile = profile_dataset(dataset, reference, spaces)
+        profile["questions"] = Problem(data, dataset, task, None, spaces).questions()
         print(json.dumps(profile) if arguments.json else "\n".join(_describe(profile)))
         if arguments.output or not arguments.json:
             output = arguments.output or Path(f"{Path(dataset.source.name).stem}-inspect.png")
@@ -81,6 +83,7 @@ def _describe(profile: dict[str, Any]) -> Iterator[str]:
     yield profile["source"]["description"] + "\n"
     yield from (f"{label:<10}{text}" for label, text in facts.items())
     yield from (f"{'Note':<10}{note}" for note in profile["notes"])
+    yield from (f"{'Question':<10}{question}" for question in profile["questions"])
     yield ""
     yield from _column_table([*profile["observations"], *profile["actions"], profile["reward"]])
     yield "\nTry `offbeat {method}` first: {reason}.".format(**profile["suggestion"])

@@ -16,8 +16,10 @@ from offbeat.components import (
     load_world,
     save_world,
 )
+from offbeat.components.errors import DataError
 from offbeat.components.modules.world_file import WORLD_FILE
 from offbeat.components.training.seeds import stream_seed
+from offbeat.components.training.world_trainer import NothingLearnedError
 
 MEMBERS, ELITES, HIDDEN = 12, 10, (128, 128, 128, 128)  # NEUBAY's `size=small`
 BATCH, BATCHES, MAX_EPOCHS, RATE = 256, 20_000, 50, 2e-3
@@ -26,7 +28,9 @@ WORTH_COMPILING = 5000  # batches
 log = logging.getLogger("offbeat.pipelines")
 
 
-def fit_judge(dataset: OfflineDataset, seed: int, epochs: int | None = None) -> Path:
+def fit_judge(
+    dataset: OfflineDataset, seed: int, epochs: int | None = None, device: str = "auto"
+) -> Path:
     """The file of an ensemble that no policy was trained in. It is kept for the next call."""
     logged, fingerprint = dataset[:], dataset.source.fingerprint
     per_epoch = -(-len(dataset) // BATCH)
@@ -36,7 +40,7 @@ def fit_judge(dataset: OfflineDataset, seed: int, epochs: int | None = None) -> 
         if not path.exists():
             log.info("Fitting a world model, once for this data, in %s", folder.path)
             is_long = epochs * per_epoch > WORTH_COMPILING
-            hardware = Hardware.choose(precision="fp32", compile="auto" if is_long else False)
+            hardware = Hardware.choose(device, "fp32", compile="auto" if is_long else False)
             own_seed = stream_seed(seed, "judge")
             torch.manual_seed(own_seed)
             observations, actions = (logged[key].shape[1] for key in ("observation", "action"))
@@ -52,7 +56,11 @@ def fit_judge(dataset: OfflineDataset, seed: int, epochs: int | None = None) -> 
                 compile=hardware.compile,
                 folder=folder,
             )
-            save_world(trainer.fit(), path, sha256=fingerprint, elites=ELITES)
+            try:
+                world = trainer.fit(ELITES)
+            except NothingLearnedError as error:
+                raise DataError(f"{error.cause} Fit it for longer with --epochs.") from None
+            save_world(world, path, sha256=fingerprint, elites=ELITES)
         shutil.rmtree(folder.checkpoints, ignore_errors=True)
     return path
 

@@ -22,8 +22,9 @@ from omegaconf.errors import OmegaConfBaseException
 
 from offbeat import configs
 from offbeat.components.errors import SettingError
-from offbeat.pipelines.console import EXPECTED, console, describe, notes_on_stderr
-from offbeat.pipelines.run_names import default_run_dir, job_dir
+from offbeat.pipelines.command import Command
+from offbeat.pipelines.console import EXPECTED, console, describe, terminal_output
+from offbeat.pipelines.run_names import default_run_dir, job_dir, naming_overrides
 from offbeat.pipelines.settings import RunSettings, check
 from offbeat.pipelines.sweeps import Sweep, register_launchers
 
@@ -31,7 +32,7 @@ CONFIGS = Path(configs.__file__).parent
 ANY_PRESET = "any_preset"
 
 Settings = TypeVar("Settings", bound=RunSettings)
-Recipes = Mapping[type[Any], Callable[[Any], None]]
+Recipes = Mapping[type[Any], Callable[[Any, Command], None]]
 
 
 class SharedConfigs(SearchPathPlugin):
@@ -87,13 +88,15 @@ def _job(pipeline: str, recipes: Recipes, sweep: Sweep, config: DictConfig) -> N
         schema = min(recipes, key=lambda known: known is not OmegaConf.get_type(config))
         settings = typed(config, schema)
         preset = job.runtime.choices.get("preset") or Path(str(job.job.config_name)).stem
-        named = (preset, job.overrides.task, settings, swept := sweep.axes())
+        overrides, swept, named = job.overrides.task, sweep.axes(), None
         if settings.run_dir is None:
-            settings.run_dir = str(default_run_dir(pipeline, *named))
+            named = sorted(naming_overrides(pipeline, overrides, settings, swept))
+            settings.run_dir = str(default_run_dir(pipeline, preset, overrides, settings, swept))
         elif swept and "run_dir" not in swept and not OmegaConf.is_interpolation(config, "run_dir"):
-            settings.run_dir = str(job_dir(*named))
-        with notes_on_stderr():
-            sweep.run(partial(recipes[schema], settings))
+            settings.run_dir = str(job_dir(preset, overrides, settings, swept))
+        command = Command.of_job(preset, named, built_in=CONFIGS)
+        with terminal_output():
+            sweep.run(partial(recipes[schema], settings, command))
     except EXPECTED as error:
         if job.mode == RunMode.RUN:
             print(describe(error), file=sys.stderr)

@@ -19,15 +19,17 @@ from offbeat.components import (
 )
 from offbeat.components.envs.termination import Rule
 from offbeat.pipelines import bandit, endings, imagining
+from offbeat.pipelines.command import Command
 from offbeat.pipelines.experiment import Experiment, start
 from offbeat.pipelines.launch import launch
 from offbeat.pipelines.neubay_settings import BanditSettings, NEUBAYSettings
 
 
-def train(settings: NEUBAYSettings) -> None:
+def train(settings: NEUBAYSettings, command: Command) -> None:
     inputs = imagining.reused_world(settings) | endings.own_rule(settings)
-    with start(settings, inputs=inputs) as experiment:
-        if experiment.report_if_finished():
+    may_terminate = settings.rollouts.termination not in (None, "never")
+    with start(settings, command, inputs=inputs, may_terminate=may_terminate) as experiment:
+        if experiment.results.report_if_finished():
             return
         problem = experiment.problem
         sizes = (problem.spaces.observation_size, problem.spaces.action_size)
@@ -37,7 +39,7 @@ def train(settings: NEUBAYSettings) -> None:
         world = imagining.obtain_world(experiment, settings, sizes[0])
         if settings.world.only:
             return
-        scalers = problem.scalers(may_terminate=rule is not None).to(experiment.hardware.device)
+        scalers = experiment.scalers(may_terminate=rule is not None).to(experiment.hardware.device)
         env = make_imagined_env(experiment, settings, world, rule, scalers.reward_scale.item())
 
         actor, stepper = make_agent(settings, *sizes, experiment.hardware)
@@ -92,7 +94,8 @@ def make_agent(
     encoder_lr = settings.encoder.lr
     critic_adam = torch.optim.Adam(critic.parameter_groups(critics.lr, encoder_lr), fused=True)
     actor_adam = torch.optim.Adam(actor.parameter_groups(settings.actor.lr, encoder_lr), fused=True)
-    alpha_adam = torch.optim.Adam([loss.log_alpha], settings.temperature.lr, fused=True)
+    unclipped_alpha = {"params": [loss.log_alpha], "clip": False}
+    alpha_adam = torch.optim.Adam([unclipped_alpha], settings.temperature.lr, fused=True)
     decay = [CosineDecay(actor_adam, settings.train.updates)] if settings.actor.decay else []
     clip = settings.max_grad_norm
     phases = [

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,10 +13,12 @@ from offbeat.components.analysis.jumps import describe_jumps
 from offbeat.components.data import MINARI
 from offbeat.components.data.download import catalogue
 from offbeat.components.data.episodes import history_ends, steps_since
-from offbeat.components.envs.fit import check_data_fits
-from offbeat.components.envs.spaces import Spaces, logged_spaces, spaces_of
+from offbeat.components.data.log import name_some
+from offbeat.components.data.rewards import why_rewards_cannot_rank
+from offbeat.components.envs.fit import check_data_fits, describe_actions_outside
+from offbeat.components.envs.spaces import Spaces, logged_levels, logged_spaces, spaces_of
 from offbeat.components.envs.tasks import TASKS
-from offbeat.components.errors import SettingError
+from offbeat.components.errors import DataError, SettingError
 from offbeat.pipelines.settings import Data
 from offbeat.pipelines.user_code import import_simulator
 
@@ -64,9 +67,8 @@ class Problem:
     def scalers(self, *, may_terminate: bool = False) -> Scalers:
         """`may_terminate` says that episodes can, even if no logged one did."""
         data, spaces, logged = self.data, self.spaces, self.dataset[:]
-        scalers = Scalers(
-            spaces.observation_size, spaces.action_low, spaces.action_high, self._whole()
-        )
+        limits = (spaces.action_low, spaces.action_high)
+        scalers = Scalers(spaces.observation_size, *limits, self._whole, self._levels)
         if data.standardize:
             scalers.standardize(logged["observation"])
         if data.rewards:
@@ -76,49 +78,90 @@ class Problem:
         scalers.reward_mean -= (data.reward_shift or 0) * scalers.reward_scale
         return scalers
 
+    def questions(self, *, may_terminate: bool = False) -> list[str]:
+        """Return what would make a policy wrong, each with the setting that answers it."""
+        dataset, data = self.dataset, self.data
+        if dataset.source.kind in ("d4rl", "neorl"):
+            return []
+        questions = [] if data.random_steps and not data.path else list(dataset.questions)
+        if not questions and not self.is_benchmark:
+            logged = dataset[:]
+            if data.rewards == "standardize" or data.reward_shift:  # a constant may become 0
+                logged = self.scalers(may_terminate=may_terminate)(logged)
+            if why := why_rewards_cannot_rank(logged, may_terminate):
+                questions.append(
+                    f"The rewards cannot tell one policy from another: {why}, among the rows that "
+                    f"are learned from. Check column '{dataset.reward_name}'. If what counts is "
+                    "how an episode ends, set data.last_rows=terminated or add a column "
+                    "'terminated'."
+                )
+        for name in dict.fromkeys(filter(None, (self.task, self.scored_on))):
+            spaces = _limited(spaces_of(find_task(name), for_scoring=True), data, dataset)
+            questions += describe_actions_outside(dataset, name, spaces)
+        return questions
+
+    def refuse_open_questions(self, *, may_terminate: bool = False) -> None:
+        if questions := self.questions(may_terminate=may_terminate):
+            source = self.dataset.source
+            raise DataError(f"{source.path or source.name}: " + "\n".join(questions))
+
     def report(self) -> None:
-        dataset, spaces = self.dataset, self.spaces
+        dataset = self.dataset
         dropped = "".join(
             f"; {rows:,} rows dropped ({why})" for why, rows in dataset.dropped.items()
         )
         log.info("Data: %s, %s transitions%s", dataset.source, f"{len(dataset):,}", dropped)
         if dataset.observation_names and dataset.action_names:
-            limits = zip(
-                dataset.action_names,
-                spaces.action_low,
-                spaces.action_high,
-                self._whole(),
-                strict=True,
-            )
             actions = [
-                f"{name} ({low:g} to {high:g}{', whole' * whole})"
-                for name, low, high, whole in limits
+                f"{name} ({self._describe_action(place)})"
+                for place, name in enumerate(dataset.action_names)
             ]
             log.info("Observations: %s", ", ".join(dataset.observation_names))
             log.info("Actions: %s", ", ".join(actions))
         for note in [*dataset.notes, *([] if self.task else describe_jumps(dataset))]:
             log.warning(note)
 
+    def _describe_action(self, place: int) -> str:
+        if levels := self._levels[place]:
+            return "only " + name_some([f"{level:g}" for level in levels])
+        limits = f"{self.spaces.action_low[place]:g} to {self.spaces.action_high[place]:g}"
+        return f"{limits}, whole" if self._whole[place] else limits
+
+    @property
+    def _keeps_to_logged_values(self) -> bool:
+        """A simulator's actions are continuous, whatever the log happens to hold."""
+        return self.task is None if self.data.whole_actions is None else self.data.whole_actions
+
+    @cached_property
     def _whole(self) -> list[bool]:
-        """The actions that were only ever logged as whole numbers. A simulator's are continuous."""
-        actions, wanted = self.dataset[:]["action"], self.data.whole_actions
-        if not (self.task is None if wanted is None else wanted):
-            return [False] * actions.shape[1]
-        return [bool((column == column.round()).all()) for column in actions.T]
+        """For each action, whether it was only ever logged as a whole number."""
+        columns, applies = self.dataset[:]["action"].T, self._keeps_to_logged_values
+        return [applies and bool((column == column.round()).all()) for column in columns]
+
+    @cached_property
+    def _levels(self) -> list[list[float] | None]:
+        """For each action, the few values that it was logged at, if there are only a few."""
+        columns, applies = self.dataset[:]["action"].T, self._keeps_to_logged_values
+        return [logged_levels(column.numpy()) if applies else None for column in columns]
 
 
 def load_data(data: Data) -> OfflineDataset:
     if data.path is not None:
-        return load_dataset(Path(data.path), columns=vars(data.columns))
+        return load_dataset(Path(data.path), **data.reading(), warn=False)
+    repairs: dict[str, Any] = {
+        "last_rows": data.last_rows,
+        "outliers": data.outliers,
+        "warn": False,
+    }
     if data.name is None:
         raise SettingError("Name your data: data.path=FILE, or data.name=minari:ID.")
     if data.random_steps:
-        dataset = load_dataset(record(data.name, data.random_steps, progress=True))
+        dataset = load_dataset(record(data.name, data.random_steps, progress=True), **repairs)
         dataset.source = replace(dataset.source, name=f"random steps of {data.name}")
         return dataset
     if data.name not in catalogue() and not data.name.startswith(MINARI):
         raise SettingError(f"{data.name} has no download. Set data.path or data.random_steps.")
-    return load_dataset(data.name)
+    return load_dataset(data.name, **repairs)
 
 
 def find_simulator(name: str | None, dataset: OfflineDataset) -> tuple[str | None, Spaces]:

@@ -24,8 +24,8 @@ from offbeat.components.modules.world_file import find_world
 from offbeat.components.progress import progress_bar
 from offbeat.pipelines import endings
 from offbeat.pipelines.candidates import Candidate, find_candidates
-from offbeat.pipelines.column_options import PREFIX, parse_columns
 from offbeat.pipelines.console import console
+from offbeat.pipelines.data_options import USAGE, is_data_option, with_options
 from offbeat.pipelines.judging import fit_judge, load_judge
 from offbeat.pipelines.problem import Problem, find_simulator, load_data
 from offbeat.pipelines.settings import Data
@@ -40,7 +40,7 @@ log = logging.getLogger("offbeat.pipelines")
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "runs", nargs="+", help=f"runs, folders of them or policy files; and {PREFIX}ROLE=NAME"
+        "runs", nargs="+", help=f"runs, folders of them or policy files; and {USAGE}"
     )
     parser.add_argument("--data", help="a file or a dataset's name; the first run's by default")
     parser.add_argument("--snapshots", action="store_true", help="also runs' earlier policies")
@@ -49,6 +49,7 @@ def main() -> None:
     parser.add_argument("--episodes", type=int, default=20, help="for each member; 20 by default")
     parser.add_argument("--world", type=Path, help="a NEUBAY run's world model, to save fitting")
     parser.add_argument("--epochs", type=int, help="of fitting; about 20,000 batches by default")
+    parser.add_argument("--device", default="auto", help="for fitting: auto, cpu, cuda or cuda:N")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     arguments = parser.parse_intermixed_args()
@@ -64,7 +65,7 @@ def main() -> None:
 
 
 def rank(arguments: argparse.Namespace) -> dict[str, Any]:
-    paths = [Path(own) for own in arguments.runs if not own.startswith(PREFIX)]
+    paths = [Path(own) for own in arguments.runs if not is_data_option(own)]
     candidates = find_candidates(paths, arguments.snapshots)
     configs = (stored_config(own.run) for own in candidates if own.run)
     config: dict[str, Any] = next(filter(None, configs), {})
@@ -73,7 +74,9 @@ def rank(arguments: argparse.Namespace) -> dict[str, Any]:
     rule = endings.choose_rule(problem, arguments.termination or _usual_rule(problem, config))
 
     dataset, seed = problem.dataset, arguments.seed
-    path = find_world(arguments.world or fit_judge(dataset, seed, arguments.epochs))
+    path = find_world(
+        arguments.world or fit_judge(dataset, seed, arguments.epochs, arguments.device)
+    )
     world, threshold = load_judge(path, dataset)
     judge = ImaginedEvaluation(
         world,
@@ -96,7 +99,8 @@ def rank(arguments: argparse.Namespace) -> dict[str, Any]:
     digest = sha256(path)
     at_home = [own.name for own in candidates if arguments.world and own.may_be_trained_in(digest)]
     doubt = doubt_about_episodes(dataset[:], rule, world)
-    ranking = Ranking.of(returns, judge.logged_return, at_home, doubt)
+    diverged = [own.name for own in candidates if own.has_diverged]
+    ranking = Ranking.of(returns, judge.logged_return, at_home, doubt, diverged)
     return {
         "data": str(dataset.source),
         "members": world.count,
@@ -106,7 +110,7 @@ def rank(arguments: argparse.Namespace) -> dict[str, Any]:
         "policies": [
             {"name": name, "low": returns[name].low, "high": returns[name].high}
             | asdict(returns[name])
-            | {"trained_in_this_model": name in at_home}
+            | {"trained_in_this_model": name in at_home, "diverged": name in diverged}
             for name in ranking.order
         ],
     } | {key: getattr(ranking, key) for key in ("choice", "rivals", "verdict")}
@@ -116,12 +120,11 @@ def _problem(
     arguments: argparse.Namespace, candidates: list[Candidate], own: Data | None
 ) -> Problem:
     """`own` is the first run's data. Nothing that a stored file names is imported."""
-    data = own or Data(name=None, path=None, random_steps=0, standardize=False)
-    given = parse_columns([text for text in arguments.runs if text.startswith(PREFIX)])
+    data = with_options(own, list(filter(is_data_option, arguments.runs)))
     if arguments.data:
-        dataset = load_dataset(arguments.data, columns=vars(data.columns) | given)
-    elif own and not given:
-        dataset = _own_data(own)
+        dataset = load_dataset(arguments.data, **data.reading(), warn=False)
+    elif own and data.columns == own.columns:
+        dataset = _own_data(data)
     else:
         raise SettingError("Name the data with --data.")
     if dataset[:]["next", "terminated"].all():
@@ -135,6 +138,7 @@ def _problem(
     task, spaces = find_simulator(benchmark, dataset)
     problem = Problem(replace(data, name=task), dataset, task, None, spaces)
     problem.report()
+    problem.refuse_open_questions(may_terminate=bool(arguments.termination))
     return problem
 
 
@@ -163,9 +167,13 @@ def _describe(outcome: dict[str, Any]) -> str:
             return "never"
         return f"in {policy['leaves']:.1%} of episodes, after {policy['leaves_after']:.0f} steps"
 
+    def marked_name(policy: dict[str, Any]) -> str:
+        marks = {"trained_in_this_model": "may be trained in this model", "diverged": "diverged"}
+        return policy["name"] + "".join(f" ({mark})" for key, mark in marks.items() if policy[key])
+
     rows: list[list[Any]] = [
         [
-            own["name"] + " (may be trained in this model)" * own["trained_in_this_model"],
+            marked_name(own),
             *(own[key] for key in ("estimate", "low", "high", "imagined")),
             leaving(own),
         ]

@@ -15,11 +15,11 @@ from offbeat.components.analysis.records import Data, RunRecord, load_records
 from offbeat.components.analysis.report import PAGE, RECORDS, write_report
 from offbeat.components.envs.tasks import TASKS
 from offbeat.components.errors import DataError
-from offbeat.components.training.health import HEALTH_FILE
+from offbeat.components.training.health import HEALTH_FILE, divergence_of
 from offbeat.components.training.metrics import read_metric
 from offbeat.pipelines.console import console
 from offbeat.pipelines.departures import describe_settings
-from offbeat.pipelines.experiment import CONTEXT_FILE
+from offbeat.pipelines.results import CONTEXT_FILE
 from offbeat.pipelines.stored_runs import find_runs, stored_config
 
 POINTS = 200  # of a curve, at most
@@ -68,14 +68,15 @@ def _read_run(path: Path) -> Iterator[RunRecord]:
         return
     try:
         yield _record(folder, config)
-    except (KeyError, TypeError) as error:
+    except (LookupError, TypeError, AttributeError) as error:
         raise DataError(f"{path} is damaged: one of its files lacks {error}.") from None
 
 
 def _record(folder: RunFolder, config: dict[str, Any]) -> RunRecord:
     settings, result = folder.settings(), folder.result()
     context = result or folder.read(CONTEXT_FILE) or {}
-    wanted = (result or config["train"])["updates"]
+    was_stopped = bool(result and result.get("stopped"))
+    wanted = (result if result and not was_stopped else config["train"])["updates"]
     data = _data(settings, config, context)
     method, preset, changes = describe_settings(
         settings | {"train.updates": wanted}, data.benchmark
@@ -94,6 +95,7 @@ def _record(folder: RunFolder, config: dict[str, Any]) -> RunRecord:
     }
     conditions |= {key: text.rpartition(" ")[2][:8] for key, text in files.items() if text}
     logged = max((int(curve[0][-1]) for curve in curves.values()), default=0)
+    outcome = _lowest_evaluation(folder) if was_stopped else result or {}
     return RunRecord(
         name=_name(folder.path),
         data=data,
@@ -102,13 +104,22 @@ def _record(folder: RunFolder, config: dict[str, Any]) -> RunRecord:
         changes=changes,
         seed=settings["seed"],
         finished=result is not None,
-        updates=wanted if result else logged,
-        episode_return=result["return"] if result else None,
-        score=result["score"] if result else None,
+        updates=wanted if result and not was_stopped else logged,
+        episode_return=outcome.get("return"),
+        score=outcome.get("score"),
         conditions=conditions,
         warnings=list((folder.read(HEALTH_FILE) or {}).get("warnings", {}).values()),
         curves=curves,
+        divergence=divergence_of(folder) if result else None,
     )
+
+
+def _lowest_evaluation(folder: RunFolder) -> dict[str, float | None]:
+    """Return the figures of a run that has no last policy to score, as it stopped on NaN."""
+    return {
+        name: min((value for _, value in read_metric(folder.path, f"eval/{name}")), default=None)
+        for name in ("return", "score")
+    }
 
 
 def _name(path: Path) -> str:

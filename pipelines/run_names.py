@@ -18,16 +18,23 @@ def default_run_dir(
     swept: Collection[str] = (),
 ) -> Path:
     """runs/<pipeline>/<preset>[-<overrides that affect learning, or are swept>]/seed<seed>."""
+    named = naming_overrides(pipeline, overrides, settings, swept)
+    return Path("runs", pipeline, _name([preset], named), f"seed{settings.seed}")
+
+
+def naming_overrides(
+    pipeline: str, overrides: Sequence[str], settings: RunSettings, swept: Collection[str] = ()
+) -> dict[str, str]:
+    """Return the overrides that go into the name of a run's folder."""
     unnamed = {*settings.operational(), "device"}.difference(swept)
     defaults = [("algorithm", pipeline), ("precision", "auto"), ("size", "paper")]
     if pipeline == "neubay":  # SWDG's `custom` has another recipe
         defaults.append(("recipe", "paper"))
-    named = {
+    return {
         key: value
         for key, value in _given(overrides, settings).items()
         if key not in unnamed and (key, value) not in defaults
     }
-    return Path("runs", pipeline, _name([preset], named), f"seed{settings.seed}")
 
 
 def job_dir(

@@ -7,6 +7,7 @@ from typing import Any
 
 from omegaconf import MISSING
 
+from offbeat.components.data.repairs import ANSWERS
 from offbeat.components.errors import SettingError
 
 FINITE = (-math.inf, math.inf, False)
@@ -49,6 +50,12 @@ class Data:
     whole_actions: bool | None = None
     rewards: str | None = field(default=None, metadata={"choices": ("scale", "standardize")})
     reward_shift: float | None = field(default=None, metadata={"range": FINITE})
+    last_rows: str | None = field(default=None, metadata={"choices": ANSWERS["last_rows"]})
+    outliers: str | None = field(default=None, metadata={"choices": ANSWERS["outliers"]})
+
+    def reading(self) -> dict[str, Any]:
+        """Return the arguments of `load_dataset` that say how a file is read."""
+        return {"columns": vars(self.columns)} | {key: getattr(self, key) for key in ANSWERS}
 
 
 @dataclass

@@ -1,14 +1,22 @@
-"""Finding the runs under a folder, and reading the settings that one was started with."""
+"""Finding the runs under a folder, and reading their settings and policies."""
 
+import logging
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from offbeat.components.errors import DataError
+from offbeat.components import RunFolder, load_policy
+from offbeat.components.errors import DamageError, DataError
+from offbeat.components.modules.policy import POLICY_FILE
+from offbeat.components.training.health import HEALTH_FILE, divergence_of
+from offbeat.components.training.run_folder import SETTINGS_FILE
 from offbeat.pipelines.settings import Columns, Data
+
+log = logging.getLogger("offbeat.pipelines")
 
 
 def find_runs(folder: Path) -> list[Path]:
@@ -24,21 +32,65 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
     if folder.resolve() in seen:  # a link that leads back
         return
     seen.add(folder.resolve())
-    if is_run := (folder / "run.json").is_file():
+    if is_run := (folder / SETTINGS_FILE).is_file():
         yield folder
     for inner in sorted(folder.glob("[!.]*")):
         if inner.is_dir() and os.access(inner, os.R_OK) and not (is_run and inner.name == "world"):
             yield from _walk(inner, seen)
 
 
-def stored_config(run: Path) -> dict[str, Any] | None:
-    """`config.yaml`, with its `data` typed. Only a pipeline's run has one, once it has begun."""
+def read_config(run: Path) -> dict[str, Any] | None:
+    """Return the content of `config.yaml`. Only a pipeline's run has one, once it has begun."""
     if not (run / "config.yaml").is_file():
         return None
+    with _damage_to(run / "config.yaml"):
+        config: dict[str, Any] = yaml.safe_load((run / "config.yaml").read_bytes())
+        if missing := {"data", "train", "eval"} - config.keys():
+            raise KeyError(min(missing))
+    return config
+
+
+def stored_config(run: Path) -> dict[str, Any] | None:
+    """Return `read_config` with its `data` typed."""
+    if (config := read_config(run)) is None:
+        return None
+    with _damage_to(run / "config.yaml"):
+        columns = Columns(**config["data"].get("columns", {}))
+        return config | {"data": Data(**config["data"] | {"columns": columns})}
+
+
+@contextmanager
+def _damage_to(path: Path) -> Iterator[None]:
     try:
-        settings: dict[str, Any] = yaml.safe_load((run / "config.yaml").read_text())
-        columns = Columns(**settings["data"].get("columns", {}))
-        settings["data"] = Data(**settings["data"] | {"columns": columns})
-    except (yaml.YAMLError, KeyError, TypeError) as error:
-        raise DataError(f"{run / 'config.yaml'} is damaged ({error}).") from None
-    return settings
+        yield
+    except (yaml.YAMLError, ValueError, KeyError, TypeError, AttributeError) as error:
+        cause = " ".join(str(error).split())
+        raise DamageError(
+            f"{path} is damaged ({cause}). Run its training command again to write it anew."
+        ) from None
+
+
+def run_of(policy_file: Path) -> Path | None:
+    """Return the run that wrote a policy file, going by the names that a run gives its policies."""
+    folder = policy_file.resolve().parent
+    is_snapshot = folder.name == "snapshots"
+    run = folder.parent if is_snapshot else folder
+    is_runs_own = is_snapshot or policy_file.name == POLICY_FILE
+    return run if is_runs_own and (run / SETTINGS_FILE).exists() else None
+
+
+def open_policy(path: Path) -> Any:
+    """Load a policy for a command, and repeat whatever went wrong in its training."""
+    policy, path = load_policy(path), path.expanduser()
+    file = path / POLICY_FILE if path.is_dir() else path
+    run = run_of(file)
+    runs_divergence = divergence_of(RunFolder(run)) if run else None
+    if file.name == POLICY_FILE:  # which cannot say so itself if it is from before 0.4
+        policy.divergence = policy.divergence or runs_divergence
+    if policy.divergence:
+        log.warning("Warning: %s diverged. %s Do not rely on it.", path, policy.divergence)
+    elif runs_divergence:
+        log.warning("Warning: %s is from a run that later diverged. %s", path, runs_divergence)
+    elif run and (RunFolder(run).read(HEALTH_FILE) or {}).get("warnings"):
+        log.warning("%s gave a warning as it trained, which its %s repeats.", run, HEALTH_FILE)
+    return policy

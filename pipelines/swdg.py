@@ -29,6 +29,7 @@ from offbeat.components import (
     multi_step,
 )
 from offbeat.components.training.stepper import Steppable
+from offbeat.pipelines.command import Command
 from offbeat.pipelines.experiment import Experiment, start
 from offbeat.pipelines.launch import launch
 from offbeat.pipelines.swdg_settings import SWDGSettings
@@ -36,14 +37,14 @@ from offbeat.pipelines.swdg_settings import SWDGSettings
 log = logging.getLogger("offbeat.pipelines")
 
 
-def train(settings: SWDGSettings) -> None:
-    with start(settings) as experiment:
-        if experiment.report_if_finished():
+def train(settings: SWDGSettings, command: Command) -> None:
+    with start(settings, command) as experiment:
+        if experiment.results.report_if_finished():
             return
         sizes = (experiment.spaces.observation_size, experiment.spaces.action_size)
         fix = "Lower critics.count, the hidden sizes or train.batch_size."
         experiment.require_memory(memory_needed(settings, *sizes), fix)
-        scalers = experiment.problem.scalers()
+        scalers = experiment.scalers()
         batches, first_q = _batches_and_first_q(settings, experiment, scalers)
         actor, stepper = make_agent(settings, *sizes, experiment.hardware, first_q)
         policy = Policy(actor, scalers, **experiment.problem.labels)

@@ -90,7 +90,7 @@ def test_a_run_goes_on_as_its_own_release_would_have(name):
     folder, observation = run["folder"], run["observation"]
     assert action_of(folder, observation) == pytest.approx(run["action"], rel=1e-5, abs=1e-6)
 
-    offbeat(*run["command"].split(), "train.updates=20", f"run_dir='{folder}'")
+    offbeat(*run["command"].split(), "train.updates=20")
     assert action_of(folder, observation) == pytest.approx(run["action_at_20"], rel=1e-3, abs=1e-5)
     step, loss = metric_rows(folder)["train/loss_qvalue"][-1].split(",")
     assert (step, float(loss)) == ("20", pytest.approx(run["loss_at_20"], rel=1e-4))

@@ -42,7 +42,7 @@ class Group:
             if not run.finished:
                 self.left_out[place] = "unfinished"
             elif run.episode_return is None:
-                self.left_out[place] = "not evaluated"
+                self.left_out[place] = "diverged unscored" if run.divergence else "not evaluated"
             elif run.seed in seeds:
                 self.left_out[place] = "repeats a seed"
             else:
@@ -73,6 +73,8 @@ class Group:
         return _published().get((self.data.benchmark, self.runs[0].method))
 
     def notes(self) -> Iterator[str]:
+        if failed := sum(bool(run.divergence) for run in self.runs):
+            yield f"{failed} of {len(self.runs)} diverged"
         reasons = list(self.left_out.values())
         for why in dict.fromkeys(reasons):
             yield f"{reasons.count(why)} left out: {why}"
@@ -81,7 +83,7 @@ class Group:
         for key in dict.fromkeys(key for run in self.counted for key in run.conditions):
             if len(seen := {show(run.conditions.get(key)) for run in self.counted}) > 1:
                 yield f"mixed {key}: {', '.join(sorted(seen))}"
-        if warned := sum(bool(run.warnings) for run in self.runs):
+        if warned := sum(bool(run.warnings) and not run.divergence for run in self.runs):
             yield f"{warned} warned"
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import torch
-from tensordict import TensorDictBase
+from torch import Tensor
 
 from offbeat.components.data.columns import BLOCK_ROWS
 from offbeat.components.data.dataset import OfflineDataset
@@ -14,6 +14,8 @@ FITTED_ROWS = 50_000
 USUAL, FACTOR = 0.9, 8  # a jump's error is this many times that quantile of the column's errors
 MIN_ERROR = 0.25  # and this many of the column's standard deviations
 SHARE = 0.25  # in this share of the columns
+FARTHEST = 100  # standard deviations
+GROUP = 128  # columns in one linear model, whose cost grows with the square of their number
 
 
 def find_breaks(dataset: OfflineDataset) -> np.ndarray:
@@ -25,26 +27,38 @@ def find_breaks(dataset: OfflineDataset) -> np.ndarray:
 def find_jumps(dataset: OfflineDataset) -> np.ndarray:
     """Transitions that a linear model of the plant gets far more wrong than it usually does."""
     logged = dataset[:]
-    drawn = torch.randperm(len(logged), generator=torch.Generator().manual_seed(0))[:FITTED_ROWS]
-    moments = [mean_and_scale(logged[key]) for key in ("observation", "action")]
+    votes, voters = torch.zeros(len(logged), dtype=torch.int64), 0
+    groups = (logged[key].split(GROUP, dim=1) for key in ("observation", ("next", "observation")))
+    for observations, successors in zip(*groups, strict=True):
+        surprises, moving = _surprises(observations, logged["action"][:, :GROUP], successors)
+        votes, voters = votes + surprises, voters + moving
+    is_jump = votes >= max(1, SHARE * voters)
+    return np.flatnonzero(is_jump & logged["next", "observed"][:, 0])
 
-    def standardised(steps: TensorDictBase) -> tuple[torch.Tensor, torch.Tensor]:
-        (mean, scale), (action_mean, action_scale) = moments
-        now = (steps["observation"] - mean) / scale
-        inputs = [now, (steps["action"] - action_mean) / action_scale, torch.ones(len(now), 1)]
-        return torch.cat(inputs, -1), (steps["next", "observation"] - mean) / scale - now
 
-    inputs, change = standardised(logged[drawn])
+def _surprises(observations: Tensor, actions: Tensor, successors: Tensor) -> tuple[Tensor, int]:
+    """Return in how many of the moving columns each step is a surprise, and how many move."""
+    mean, scale = mean_and_scale(observations)
+    action_mean, action_scale = mean_and_scale(actions)
+
+    def standardised(rows: Tensor | slice) -> tuple[Tensor, Tensor]:
+        now = (observations[rows] - mean) / scale
+        inputs = [now, (actions[rows] - action_mean) / action_scale, torch.ones(len(now), 1)]
+        return torch.cat(inputs, -1), (successors[rows] - mean) / scale - now
+
+    drawn = torch.randperm(len(actions), generator=torch.Generator().manual_seed(0))[:FITTED_ROWS]
+    inputs, change = standardised(drawn)
+    # An outlier would bend the fit for every other row.
+    inputs, change = inputs.clamp(-FARTHEST, FARTHEST), change.clamp(-FARTHEST, FARTHEST)
     weights = torch.linalg.lstsq(inputs, change, rcond=1e-5, driver="gelsd").solution
     usual = np.quantile((inputs @ weights - change).abs(), USUAL, axis=0)
     limit = torch.as_tensor(FACTOR * usual).clamp(min=MIN_ERROR)
     moves = (change != 0).float().mean(0) > 1 - USUAL  # a switch or a set point only ever jumps
-    votes = []
-    for block in logged.split(BLOCK_ROWS):
-        inputs, change = standardised(block)
-        votes.append(((inputs @ weights - change).abs() > limit)[:, moves].sum(-1))
-    is_jump = torch.cat(votes) >= max(1, SHARE * int(moves.sum()))
-    return np.flatnonzero(is_jump & logged["next", "observed"][:, 0])
+    surprises = []
+    for start in range(0, len(actions), BLOCK_ROWS):
+        inputs, change = standardised(slice(start, start + BLOCK_ROWS))
+        surprises.append(((inputs @ weights - change).abs() > limit)[:, moves].sum(-1))
+    return torch.cat(surprises), int(moves.sum())
 
 
 def describe_jumps(dataset: OfflineDataset) -> list[str]:

@@ -8,6 +8,7 @@ from offbeat.components.modules.regression import fit_small_network
 from offbeat.components.modules.scalers import Scalers
 
 MIN_ROWS, MAX_ROWS = 100, 100_000
+PROBES = 256
 LOW_SCORE, MODERATE_COVERAGE = 25.0, 0.6
 OURS = (
     "The NEUBAY paper finds its method best on data of low quality or moderate coverage, and "
@@ -44,8 +45,12 @@ def action_coverage(transitions: TensorDictBase, scalers: Scalers) -> float | No
 def state_dimensions(transitions: TensorDictBase, scalers: Scalers) -> float:
     """In how many directions the standardised observations spread: (Σλ)² / Σλ²."""
     observations = scalers.observation(_draw(transitions)["observation"]).double()
-    moments = observations.T @ observations
-    return (moments.trace() ** 2 / moments.square().sum()).nan_to_num().item()
+    size = observations.shape[1]
+    # For a matrix M and random signs z, the mean of |Mz|² is Σλ². That spares wide data forming M.
+    signs = torch.randint(2, (size, PROBES), generator=torch.Generator().manual_seed(0)) * 2 - 1
+    probes = torch.eye(size) if size <= PROBES else signs / PROBES**0.5
+    squares = (observations.T @ (observations @ probes.double())).square().sum()
+    return (observations.square().sum() ** 2 / squares).nan_to_num().item()
 
 
 def suggest(score: float | None, coverage: float | None) -> tuple[str, str]:

@@ -100,6 +100,7 @@ def profile_dataset(
         "jumps": _places(dataset, find_jumps(dataset)),
         "breaks": _places(dataset, find_breaks(dataset)),
         "notes": dataset.notes,
+        "questions": dataset.questions,
         "quality": quality,
         "coverage": {
             "actions": coverage,

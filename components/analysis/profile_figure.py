@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from offbeat.components.analysis.figures import panels
+from offbeat.components.analysis.markup import plain
 from offbeat.components.analysis.profile import Episodes
 from offbeat.components.data.dataset import OfflineDataset
 
@@ -14,7 +15,7 @@ BINS, NAMED = 40, 12
 
 def draw_profile(dataset: OfflineDataset, profile: dict[str, Any], path: Path) -> None:
     episodes, ends = Episodes.of(dataset[:]), ["terminated", "truncated"]
-    with panels(path, 4, str(dataset.source)) as (returns, lengths, order, actions):
+    with panels(path, 4, plain(str(dataset.source))) as (returns, lengths, order, actions):
         for axes, values, label in (
             (returns, episodes.returns, "return"),
             (lengths, episodes.lengths, "length"),
@@ -42,5 +43,5 @@ def _draw_actions(axes: Any, actions: np.ndarray, columns: list[dict[str, Any]])
     axes.set_xticks([0, 1], ["low", "high"])
     axes.set_xlabel("action, between its limits")
     if len(columns) <= NAMED:
-        names = [column["name"][:24] for column in columns]
+        names = [plain(column["name"])[:24] for column in columns]
         axes.set_yticks(range(len(names)), names, parse_math=False)

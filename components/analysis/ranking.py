@@ -33,21 +33,26 @@ class Ranking:
         logged_return: float,
         at_home: Collection[str] = (),
         doubt: str | None = None,
+        diverged: Collection[str] = (),
     ) -> Self:
         """`at_home` were trained in this very ensemble, so it cannot vouch for them.
 
-        A `doubt`, such as that of `doubt_about_episodes`, rules out any choice.
+        A `doubt`, such as that of `doubt_about_episodes`, rules out any choice. A policy that
+        `diverged` in training is never the choice.
         """
         order = sorted(returns, key=lambda name: -returns[name].estimate)
         if doubt:
             return cls(order, None, [], f"Cannot tell: {doubt}")
-        inside = [name for name in order if returns[name].leaves <= MAY_LEAVE]
+        sound = [name for name in order if name not in diverged]
+        inside = [name for name in sound if returns[name].leaves <= MAY_LEAVE]
         better = [name for name in inside if returns[name].low > logged_return]
         if choice := next((name for name in better if name not in at_home), None):
             others = (name for name in order if name != choice)
             rivals = [name for name in others if not _beats(returns[choice], returns[name])]
             return cls(order, choice, rivals, _recommendation(choice, rivals, len(order) - 1))
-        if all(own.high < logged_return for own in returns.values()):
+        if not sound:
+            verdict = "Choose none: every one of these policies diverged in training."
+        elif all(returns[name].high < logged_return for name in sound):
             verdict = "Choose none: under every member, the logged behaviour does better."
         elif better:
             verdict = (

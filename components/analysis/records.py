@@ -1,6 +1,7 @@
 """What a report needs of a run, and the small file that keeps it without the run."""
 
 import json
+import re
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 from offbeat.components.errors import DataError
 from offbeat.components.files import check_version, write_whole
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 WHAT = "offbeat_runs"
 
 
@@ -32,13 +33,14 @@ class RunRecord:
     preset: str
     changes: dict[str, Any]  # the settings that differ from the preset's
     seed: int
-    finished: bool
+    finished: bool  # it has a result: it made all its updates, or was stopped as it diverged
     updates: int  # so far
     episode_return: float | None
     score: float | None
     conditions: dict[str, Any]  # how it was run and scored: the precision, versions and so on
     warnings: list[str]
     curves: dict[str, list[list[float]]]  # [updates, values] of each metric
+    divergence: str | None = None  # what shows that it diverged
 
 
 def save_records(path: Path, records: Iterable[RunRecord]) -> None:
@@ -51,11 +53,35 @@ def load_records(path: Path) -> list[RunRecord]:
     try:
         content = json.loads(path.read_bytes())
         check_version(path, content[WHAT], FORMAT_VERSION)
-        return [RunRecord(**own | {"data": Data(**own["data"])}) for own in content["runs"]]
+        runs = [RunRecord(**own | {"data": Data(**own["data"])}) for own in content["runs"]]
+        return [_upgraded(run) for run in runs] if content[WHAT] == 1 else runs
     except DataError:
         raise
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, AttributeError):
         raise DataError(
             f"{path} is not the runs.json of a report, or is damaged. Name a run's folder, or a "
             "folder that holds runs."
         ) from None
+
+
+def _upgraded(run: RunRecord) -> RunRecord:
+    """Restate a record of version 1, which names changes from presets that had `target=entering`.
+
+    It also lacks `divergence`: only a warning has the range that Q left.
+    """
+    is_fast = run.changes.get("recipe", "fast" if run.preset == "custom" else "paper") == "fast"
+    if run.method != "NEUBAY" and not is_fast:
+        target = run.changes.pop("target", "entering")
+        if target != "previous" and run.method == "SWDG":  # with no window, all targets are one
+            run.changes["target"] = target
+    for warning in run.warnings if run.finished else ():
+        if found := re.search(r"(train/q\w*) is .* allow only (\S+) to (\S+)\. ", warning):
+            low, high = float(found[2]), float(found[3])
+            margin = 0.05 * max(high - low, 1)
+            *_, (updates, q) = zip(*run.curves[found[1]], strict=True)
+            if not low - margin <= q <= high + margin:
+                run.divergence = (
+                    f"At update {int(updates):,}, {found[1]} is {q:.4g}, but the rewards, the "
+                    f"discount and the entropy allow only {low:.4g} to {high:.4g}."
+                )
+    return run

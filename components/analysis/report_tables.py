@@ -12,6 +12,10 @@ SCORES = (
     "With fewer than five seeds it is too narrow. A method is its dataset's preset, but for the "
     "settings that it names."
 )
+DIVERGED = (
+    " A run that diverged counts as a failed seed: with its last evaluation, or with its lowest if "
+    "values that were not finite stopped it."
+)
 PUBLISHED = (
     " Published scores are on the real files, at the papers' full settings and lengths. SWDG's and "
     "EDAC's are from the SWDG paper (5 seeds). NEUBAY's used the LRU, and are second-hand and "
@@ -27,11 +31,12 @@ ACROSS = (
 def report_tables(groups: Sequence[Group], numbered: dict[str, str]) -> dict[str, Table]:
     """By the name of each one's CSV file."""
     has_published = any(group.published for group in groups)
+    has_diverged = any(run.divergence for group in groups for run in group.runs)
     interval = ["95% low", "95% high"]
     return {
         "scores": Table(
             "Final scores",
-            SCORES + PUBLISHED * has_published,
+            SCORES + (DIVERGED if has_diverged else "") + (PUBLISHED if has_published else ""),
             ["Dataset", "Method", "Updates", "Seeds", "Score", *interval, "Published", "Notes"],
             [_score_row(group) for group in groups],
             ends_in_notes=True,
@@ -65,7 +70,7 @@ def report_tables(groups: Sequence[Group], numbered: dict[str, str]) -> dict[str
             "Warnings",
             "What the runs said as they trained.",
             ["Run", "Warning"],
-            [[run.name, text] for group in groups for run in group.runs for text in run.warnings],
+            list(_warnings(groups)),
         ),
     }
 
@@ -79,7 +84,7 @@ def _score_row(group: Group) -> list[Cell]:
     return [
         group.dataset,
         group.method,
-        counted[0].updates if counted else None,
+        max((run.updates for run in counted), default=None),
         len(counted),
         *_cells(group.mean),
         group.published,
@@ -107,9 +112,17 @@ def _run_rows(group: Group) -> Iterator[list[Cell]]:
             group.dataset,
             group.method,
             *figures,
-            group.left_out.get(place, "counted"),
+            group.left_out.get(place, "diverged, counted" if run.divergence else "counted"),
             run.name,
         ]
+
+
+def _warnings(groups: Sequence[Group]) -> Iterator[list[Cell]]:
+    for run in (run for group in groups for run in group.runs):
+        for text in run.warnings:
+            yield [run.name, text]
+        if run.divergence:
+            yield [run.name, f"Diverged. {run.divergence}"]
 
 
 def _conditions(groups: Sequence[Group]) -> Iterator[list[Cell]]:

@@ -1,5 +1,6 @@
 """Named arrays as a table: a dictionary, a data frame, or an NPZ, HDF5 or Parquet file's."""
 
+import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -17,7 +18,7 @@ from offbeat.components.errors import DataError
 def read_arrays(arrays: Iterable[tuple[Any, Any]], layout: Layout) -> tuple[Table, Roles]:
     """An array of vectors becomes the columns name_0, name_1 and so on. Rows count from 0."""
     arrays = list(arrays)
-    require_room(4 * sum(getattr(array, "nbytes", 0) for _, array in arrays))
+    require_room(4 * sum(_bytes_as_floats(array) for _, array in arrays))
     named = [part for name, array in arrays for part in _split(str(name).strip(), array)]
     roles = layout.resolve([name for name, _ in named])
     columns, (first, *_) = dict(named), in_use(roles)
@@ -33,6 +34,11 @@ def read_arrays(arrays: Iterable[tuple[Any, Any]], layout: Layout) -> tuple[Tabl
             )
     used = ((name, _to_arrow(name, columns[name])) for name in in_use(roles))
     return Table(used, np.arange(rows)), roles
+
+
+def _bytes_as_floats(array: Any) -> int:
+    """Return an array's size, which grows if it has bytes or flags in place of float32."""
+    return max(getattr(array, "nbytes", 0), 4 * math.prod(getattr(array, "shape", None) or [0]))
 
 
 def _split(name: str, array: Any) -> Iterator[tuple[str, Any]]:

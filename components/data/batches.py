@@ -4,6 +4,8 @@ import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 
+from offbeat.components.devices import restore_generator
+
 
 class Batches:
     """Draws batches with replacement, from a random stream of its own.
@@ -54,4 +56,4 @@ class Batches:
         return {"generator": self.generator.get_state()}
 
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
-        self.generator.set_state(state["generator"])
+        restore_generator(self.generator, state["generator"])

@@ -21,6 +21,7 @@ SEPARATORS = ",;\t|"
 PACKED = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the first that fits; a lone "°" misleads a guess
 HEAD_BYTES, HEAD_ROWS = 1 << 20, 100  # the header lies within both
+ROW_BYTES, CELL_BYTES = 80, 12  # of memory at the peak of loading, besides the text
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class _Header:
 
 def read_csv(path: Path, layout: Layout) -> tuple[Table, Roles]:
     packing = PACKED.get(path.suffix.lower())
-    require_room((12 if packing else 4) * path.stat().st_size)
+    require_room(2 * path.stat().st_size)
     with pa.input_stream(path, packing) as stream:
         try:
             head = stream.read(HEAD_BYTES).rstrip(bytes(range(128, 256)))  # no half of a character
@@ -47,6 +48,7 @@ def read_csv(path: Path, layout: Layout) -> tuple[Table, Roles]:
         raise DataError("it is not a text file in UTF-8, UTF-16 or Windows-1252.")
     header = _find_header(str(text), layout)
     roles = layout.resolve(header.names)
+    _require_room(path, packing, len(in_use(roles)))
     place = {name: str(index) for index, name in enumerate(header.names)}
     wanted = [place[name] for name in in_use(roles)]
     skipped: list[pyarrow.csv.InvalidRow] = []
@@ -91,6 +93,16 @@ def read_csv(path: Path, layout: Layout) -> tuple[Table, Roles]:
     del cells  # so that each column is freed as soon as it has been tidied
     columns = ((name, stored.pop(0)) for name in in_use(roles))
     return Table(columns, rows, points_by_default=header.separator == ","), roles
+
+
+def _require_room(path: Path, packing: str | None, columns: int) -> None:
+    """Count the text and its rows as they unpack, since a file's own size says little of either."""
+    text_bytes = rows = 0
+    with pa.input_stream(path, packing) as stream, suppress(OSError):  # Arrow will name the damage
+        while block := stream.read(16 * HEAD_BYTES):
+            text_bytes += len(block)
+            rows += block.count(b"\n") or block.count(b"\r")
+            require_room(2 * text_bytes + rows * (ROW_BYTES + CELL_BYTES * columns))
 
 
 def _find_header(head: str, layout: Layout) -> _Header:

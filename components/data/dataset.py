@@ -1,18 +1,28 @@
 """A dataset as a TorchRL replay buffer that knows where it came from."""
 
+import logging
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from tensordict import TensorDictBase
 from torchrl.data import ImmutableDatasetWriter, TensorDictReplayBuffer, TensorStorage
 from torchrl.data.datasets import D4RLExperienceReplay
 
-from offbeat.components.data.episodes import to_transitions
+from offbeat.components.data.bad_cells import BadCells, cut_at, describe_bad_cells, find_bad_cells
+from offbeat.components.data.episodes import cuts, ends_and_observed, to_transitions
 from offbeat.components.data.layout import Layout
-from offbeat.components.data.log import Log
+from offbeat.components.data.log import Log, name_rows
+from offbeat.components.data.repairs import Repairs
+from offbeat.components.data.rewards import lost_final_rewards
 from offbeat.components.data.sources import Source, read_source
 from offbeat.components.errors import DataError
+from offbeat.components.text import printable
+
+logger = logging.getLogger(__name__)
 
 
 class OfflineDataset(D4RLExperienceReplay):
@@ -26,6 +36,7 @@ class OfflineDataset(D4RLExperienceReplay):
         dropped: how many rows were left out, for each reason.
         notes: what the reader found worth telling, such as missing steps.
         source_rows: for each transition, the number of its row in the source.
+        questions: what would make training go wrong, each with the setting that answers it.
 
     Example:
         >>> dataset = load_dataset({
@@ -37,24 +48,37 @@ class OfflineDataset(D4RLExperienceReplay):
     """
 
     def __init__(
-        self, log: Log, source: Source, batch_size: int = 256, **buffer_options: Any
+        self,
+        log: Log,
+        source: Source,
+        batch_size: int = 256,
+        repairs: Repairs | None = None,
+        **buffer_options: Any,
     ) -> None:
-        self.source, self.dataset_id = source, source.name
+        self.source, self.dataset_id, self.repairs = source, source.name, repairs or Repairs()
         self.root = source.path.parent if source.path else None
         self.observation_names, self.action_names = log.observation_names, log.action_names
+        self.reward_name, self.notes = log.reward_name, log.notes
         count = len(log.columns["rewards"])
         log.columns.setdefault("rows", np.arange(count, dtype=np.int32))
+        self._settle_last_rows(log)
         transitions = to_transitions(log.columns)
+        self.source_rows = log.columns["rows"]
         dropped = log.dropped | {"no successor": count - len(transitions)}
+        if self.repairs.outliers == "cut" and len(transitions):
+            kept = cut_at(transitions, self._bad_cells(transitions))
+            dropped["outlier"] = len(transitions) - len(kept)
+            if dropped["outlier"]:
+                transitions, self.source_rows = transitions[kept], self.source_rows[kept]
+                self._note_repair("outliers=cut")
         self.dropped = {reason: rows for reason, rows in dropped.items() if rows}
         self.rows_dropped = sum(self.dropped.values())
         self.rows_read = len(transitions) + self.rows_dropped
-        self.source_rows, self.notes = log.columns["rows"], log.notes
         if len(transitions) == 0:
             raise DataError(
                 f"{source.path or source.name}: every row is an episode's last and has no stored "
                 "successor, so there is no transition to learn from. Check the columns that give "
-                "the episodes and their ends."
+                "the episodes and their ends, or set data.last_rows=terminated if they are final."
             )
         TensorDictReplayBuffer.__init__(
             self,
@@ -63,6 +87,51 @@ class OfflineDataset(D4RLExperienceReplay):
             batch_size=batch_size,
             **buffer_options,
         )
+
+    @cached_property
+    def questions(self) -> list[str]:
+        """Published and recorded files come from a simulator, and raise none."""
+        if self.source.kind in ("d4rl", "neorl", "replica"):
+            return []
+        questions = []
+        if len(self._lost_rewards) and self.repairs.last_rows is None:
+            questions.append(
+                f"Column '{self.reward_name}' pays something else on an episode's last row "
+                f"({name_rows(self._lost_rewards)}). Such a row has no successor, so its reward "
+                "would not be learned from. If the episodes ended there for good, set "
+                "data.last_rows=terminated, or add a column 'terminated' if only some did. If the "
+                "recording merely stopped, set data.last_rows=truncated to drop those rows."
+            )
+        if self.repairs.outliers is None and (found := self._bad_cells(self.storage[:])):
+            questions.append(describe_bad_cells(found, self.source_rows, self._successor_row))
+        return questions
+
+    def _settle_last_rows(self, log: Log) -> None:
+        """Apply `last_rows`, and note what the episode rules are about to drop."""
+        columns = log.columns
+        last_steps = cuts(columns) if log.last_steps is None else log.last_steps
+        ends, observed = ends_and_observed(columns)
+        if self.repairs.last_rows == "terminated" and (last_steps & ~columns["terminals"]).any():
+            columns |= {"terminals": columns["terminals"] | last_steps, "observed": observed}
+            self._note_repair("last_rows=terminated")
+        is_dropped = ~observed & ~columns["terminals"]
+        lost = lost_final_rewards(columns["rewards"], is_dropped & last_steps, ends | is_dropped)
+        self._lost_rewards = columns["rows"][lost]
+        # Without stored successors, an episode's final observation comes from a dropped row.
+        final = np.flatnonzero(is_dropped[1:] & ("next_observations" not in columns))
+        self._final_rows = (columns["rows"][final], columns["rows"][final + 1])
+
+    def _successor_row(self, row: int) -> int:
+        """Return the source's row that holds the final observation after `row`."""
+        before, final = self._final_rows
+        return int(next(iter(final[before == row]), row))
+
+    def _bad_cells(self, transitions: TensorDictBase) -> list[BadCells]:
+        names = (self.observation_names, self.action_names, self.reward_name)
+        return find_bad_cells(transitions, *names)
+
+    def _note_repair(self, repair: str) -> None:
+        self.source = replace(self.source, repairs=(*self.source.repairs, repair))
 
     @property
     def _dataset_path(self) -> Path | None:
@@ -80,6 +149,9 @@ def load_dataset(
     batch_size: int = 256,
     *,
     columns: Layout | Mapping[str, Any] | None = None,
+    last_rows: str | None = None,
+    outliers: str | None = None,
+    warn: bool = True,
     **buffer_options: Any,
 ) -> OfflineDataset:
     """Load a published dataset, a file, or arrays in memory.
@@ -88,6 +160,10 @@ def load_dataset(
         source: a D4RL or NeoRL name; `minari:` and a Minari id; the path of a CSV, Parquet, NPZ or
             HDF5 file, or of a Minari folder; a dictionary of arrays, or a data frame.
         columns: a table's names for the roles of `Layout`, where they are not the usual ones.
+        last_rows: `"terminated"` makes every episode's last step terminal, so that its reward is
+            learned from. `"truncated"` confirms that the recording merely stopped there.
+        outliers: `"keep"` confirms that they are real. `"cut"` drops the transitions that hold one.
+        warn: log the dataset's `questions`. The commands refuse to train while one is open.
         buffer_options: go to TorchRL's replay buffer, such as `sampler` or `transform`.
 
     Example:
@@ -97,4 +173,8 @@ def load_dataset(
         ([[1.0], [6.0]], ['valve'])
     """
     layout = columns if isinstance(columns, Layout) else Layout.of(columns or {})
-    return OfflineDataset(*read_source(source, layout), batch_size, **buffer_options)
+    repairs = Repairs(last_rows, outliers)
+    dataset = OfflineDataset(*read_source(source, layout), batch_size, repairs, **buffer_options)
+    for question in dataset.questions if warn else ():
+        logger.warning("%s", printable(question))
+    return dataset

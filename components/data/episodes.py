@@ -15,9 +15,8 @@ def to_transitions(columns: Columns) -> TensorDict:
     It is also false where a trajectory goes on after a terminal row, as at AntMaze's goal.
     """
     terminated = columns["terminals"]
-    ends = terminated | _cuts(columns)
-    ends[-1] = True  # an open tail
-    observed = columns.pop("observed") if "observed" in columns else _observed(columns, ends)
+    ends, observed = ends_and_observed(columns)
+    columns.pop("observed", None)
     # A cut-off row has neither a successor nor a known value, so the one before it is the end.
     dropped = ~observed & ~terminated
     ends[:-1] |= dropped[1:]
@@ -47,6 +46,13 @@ def to_transitions(columns: Columns) -> TensorDict:
         arrays["episode"] = columns["episode"]
         observed &= ~terminated
     return TensorDict({key: torch.from_numpy(array) for key, array in arrays.items()}, [len(ends)])
+
+
+def ends_and_observed(columns: Columns) -> tuple[np.ndarray, np.ndarray]:
+    """Return which rows end an episode, and which have a known successor."""
+    ends = columns["terminals"] | cuts(columns)
+    ends[-1] = True  # an open tail
+    return ends, columns["observed"] if "observed" in columns else _observed(columns, ends)
 
 
 def history_ends(transitions: TensorDictBase) -> torch.Tensor:
@@ -81,7 +87,7 @@ def is_first_attempt(transitions: TensorDictBase) -> torch.Tensor:
     return before == before[row - steps_since(episode != episode.roll(1))]
 
 
-def _cuts(columns: Columns) -> np.ndarray:
+def cuts(columns: Columns) -> np.ndarray:
     """Rows after which an episode was cut off. Without flags, the observations show them."""
     return columns["timeouts"] if "timeouts" in columns else ~_continues(columns)
 

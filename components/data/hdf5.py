@@ -36,6 +36,14 @@ def arrays_in(file: h5py.File) -> dict[str, h5py.Dataset]:
     return {name: file[name] for name in names if isinstance(file.get(name), h5py.Dataset)}
 
 
+def reads_other_files(file: h5py.File) -> bool:
+    """Return whether any array lies elsewhere, so that the file's own hash does not cover it."""
+    return any(
+        array.file != file or array.is_virtual or array.external
+        for array in arrays_in(file).values()
+    )
+
+
 def replica_of(path: Path, file: h5py.File) -> str | None:
     """The task that a file is a replica of, if it is one."""
     if "offbeat_format" in file.attrs:

@@ -1,5 +1,6 @@
 """A tape buffer on disk, where each checkpoint adds only the rows that are new."""
 
+import logging
 import zlib
 from pathlib import Path
 from typing import Any
@@ -9,11 +10,14 @@ import safetensors.torch
 from offbeat.components.data.tapes import TapeBuffer
 from offbeat.components.files import write_whole
 
+log = logging.getLogger(__name__)
+
 
 class Journal:
     """Its `state_dict` writes a file of the new rows, and lists the files that refill the buffer.
 
-    A file is deleted once neither this state nor the one before it lists it.
+    A file is deleted once neither this state nor the one before it lists it. Both of a run's
+    checkpoints list most files, so one that is damaged is left out: its rollouts can be spared.
     """
 
     def __init__(self, buffer: TapeBuffer, folder: Path) -> None:
@@ -45,12 +49,19 @@ class Journal:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.buffer.empty()
+        self._files = []
         for file in state["files"]:
             path = self.folder / Path(file["name"]).name
-            payload = path.read_bytes()
-            if zlib.crc32(payload) != file["crc32"]:
-                raise ValueError(f"{path} does not match its checksum")
-            self.buffer.extend_rows(safetensors.torch.load(payload)["rows"])
+            payload = path.read_bytes() if path.is_file() else b""
+            if zlib.crc32(payload) == file["crc32"]:
+                self.buffer.extend_rows(safetensors.torch.load(payload)["rows"])
+                self._files.append(file)
+            else:
+                log.warning(
+                    "%s is missing or damaged. The run goes on without its %d imagined rows, so "
+                    "it will differ from one that was never interrupted.",
+                    path,
+                    file["rows"],
+                )
         self.buffer.sampler.generator.set_state(state["generator"])
-        self._files, self._count = state["files"], state["count"]
-        self._saved = self.buffer.held.stop
+        self._count, self._saved = state["count"], self.buffer.held.stop

@@ -24,6 +24,9 @@ class Log:
     action_names: list[str] | None = None
     dropped: dict[str, int] = field(default_factory=dict)  # rows that are not in `columns`, by why
     notes: list[str] = field(default_factory=list)
+    reward_name: str = "rewards"
+    # The last step of each episode, where not every time-out is one: a gap also cuts an episode.
+    last_steps: np.ndarray | None = None
 
 
 def name_rows(rows: Sequence[int] | np.ndarray, count: int | None = None) -> str:

@@ -26,9 +26,10 @@ def read_episodes(table: Table, roles: Roles) -> Log:
     kept = _without_repeats(log, roles, repeats & ~is_last[:-1])
     episode, step = episode[kept], step[kept]
     is_last = np.append(episode[1:] != episode[:-1], True) | log.columns["closing"]
+    gaps = np.zeros_like(is_last)
     if roles["step"]:
-        is_last |= _gaps(log, roles["step"][0], np.diff(step), ~is_last[:-1])
-    _close_episodes(log, is_last, has_names=bool(roles["episode"]))
+        gaps = _gaps(log, roles["step"][0], np.diff(step), ~is_last[:-1])
+    _close_episodes(log, is_last | gaps, gaps, has_names=bool(roles["episode"]))
     return log
 
 
@@ -85,7 +86,13 @@ def _values(table: Table, roles: Roles, order: np.ndarray | slice, is_last: np.n
     if successors := roles["next_observations"]:
         unknown = closing | left_out(successors)
         columns |= {"next_observations": read(successors, unknown), "observed": ~unknown[order]}
-    return Log(columns, roles["observations"], roles["actions"], notes=notes)
+    return Log(
+        columns,
+        roles["observations"],
+        roles["actions"],
+        notes=notes,
+        reward_name=roles["reward"][0],
+    )
 
 
 def _check_resolution(name: str, numbers: np.ndarray) -> list[str]:
@@ -166,7 +173,7 @@ def _gaps(log: Log, name: str, strides: np.ndarray, inside: np.ndarray) -> np.nd
     return gaps
 
 
-def _close_episodes(log: Log, is_last: np.ndarray, has_names: bool) -> None:
+def _close_episodes(log: Log, is_last: np.ndarray, gaps: np.ndarray, has_names: bool) -> None:
     columns = log.columns
     closing, terminals = columns.pop("closing"), columns["terminals"]
     is_closed = np.append(closing[1:], False) & ~is_last  # the following row is its successor
@@ -178,5 +185,6 @@ def _close_episodes(log: Log, is_last: np.ndarray, has_names: bool) -> None:
         log.notes.append(
             f"An episode goes on after it has ended, so a new one begins after {where}."
         )
+    log.last_steps = ((columns["timeouts"] | (is_last & ~gaps)) & ~closing) | is_closed
     columns["timeouts"] |= is_last
     columns.setdefault("observed", ~(flagged | is_last) | is_closed)

@@ -19,7 +19,7 @@ from offbeat.components.data.benchmarks import is_neorl, read_d4rl, read_neorl
 from offbeat.components.data.columns import Columns, check_rows, require_room
 from offbeat.components.data.csv_file import PACKED, read_csv
 from offbeat.components.data.download import catalogue, checksum, fetch
-from offbeat.components.data.hdf5 import arrays_in, open_hdf5, replica_of
+from offbeat.components.data.hdf5 import arrays_in, open_hdf5, reads_other_files, replica_of
 from offbeat.components.data.layout import DEFAULTS, Layout
 from offbeat.components.data.log import Log
 from offbeat.components.data.npz import read_npz
@@ -49,16 +49,19 @@ class Source:
     path: Path | None = None
     task: str | None = None  # known for published files, replicas and Minari's datasets
     layout: Layout = field(default_factory=Layout)
+    linked: str = ""  # the hash of the data, where an HDF5 file takes some from other files
+    repairs: tuple[str, ...] = ()  # those that changed the data, as key=value
 
     def __str__(self) -> str:
         return f"{self.name} ({KINDS[self.kind].format(task=self.task)})"
 
     @property
     def fingerprint(self) -> str:
-        """`sha256`, mixed with the layout if one was given: a file can be read in many ways."""
-        if self.layout == Layout():
-            return self.sha256
-        return hashlib.sha256(f"{self.sha256}{self.layout}".encode()).hexdigest()
+        """`sha256`, mixed with all else that decides which transitions the file gives."""
+        layout = "" if self.layout == Layout() else str(self.layout)
+        if more := "".join([layout, self.linked, *self.repairs]):
+            return hashlib.sha256(f"{self.sha256}{more}".encode()).hexdigest()
+        return self.sha256
 
 
 def read_source(source: Any, layout: Layout) -> tuple[Log, Source]:
@@ -74,8 +77,14 @@ def read_source(source: Any, layout: Layout) -> tuple[Log, Source]:
     if not path.is_file():
         hint = " It is a folder, and not a Minari dataset's. Name one file." * path.is_dir()
         raise DataError(f"{path}: there is no such file.{hint}")
-    log, task = _read_file(path, layout)
-    return log, replace(_identify(path, task), layout=layout)
+    if (table := _read_table(path, layout)) is not None:
+        return table, replace(_identify(path), layout=layout)
+    with open_hdf5(path) as file:
+        task, arrays = replica_of(path, file), arrays_in(file)
+        with _naming(path):
+            log = _read_mapping(arrays, layout)
+        linked = _hash_columns(log.columns) if reads_other_files(file) else ""
+    return log, replace(_identify(path, task), layout=layout, linked=linked)
 
 
 @contextmanager
@@ -86,32 +95,32 @@ def _naming(origin: object) -> Iterator[None]:
         raise DataError(f"{origin}: {error}") from None
 
 
-def _read_file(path: Path, layout: Layout) -> tuple[Log, str | None]:
-    """Also the task that the file is a replica of, if it is one."""
+def _read_table(path: Path, layout: Layout) -> Log | None:
+    """Read a file by its suffix. Returns None for any other, which is taken for HDF5."""
     suffix = path.suffix.lower()
     if suffix in SPREADSHEETS:
         raise DataError(f"{path} is a spreadsheet. Save its table as CSV.")
     if suffix in TEXT or (Path(path.stem).suffix.lower() in TEXT and suffix in PACKED):
         with _naming(path):
-            return read_episodes(*read_csv(path, layout)), None
+            return read_episodes(*read_csv(path, layout))
     if suffix in (".parquet", ".pq"):
         with _naming(path):
-            return _read_in_memory(_read_parquet(path), layout), None
+            return _read_in_memory(_read_parquet(path), layout)
     if suffix == ".npz":
         arrays = read_npz(path)
         with _naming(path):
-            return _read_mapping(arrays, layout), None
-    with open_hdf5(path) as file:
-        task = replica_of(path, file)
-        with _naming(path):
-            return _read_mapping(arrays_in(file), layout), task
+            return _read_mapping(arrays, layout)
+    return None
 
 
 def _read_parquet(path: Path) -> pa.Table:
     try:
         with pyarrow.parquet.ParquetFile(path) as file:
             check_rows(file.metadata.num_rows)
-            require_room(3 * 8 * file.metadata.num_rows * file.metadata.num_columns)
+            groups = map(file.metadata.row_group, range(file.num_row_groups))
+            chunks = [group.column(i) for group in groups for i in range(group.num_columns)]
+            # A column of lists has more values than rows.
+            require_room(sum(24 * own.num_values + own.total_uncompressed_size for own in chunks))
             return file.read()
     except pa.ArrowException as error:
         raise DataError(f"it is damaged, or is not a Parquet file ({error}).") from None
@@ -170,7 +179,7 @@ def _find(source: str | os.PathLike[str]) -> Path:
     return path
 
 
-def _identify(path: Path, replica_of: str | None) -> Source:
+def _identify(path: Path, replica_of: str | None = None) -> Source:
     digest = sha256(path)
     checksums = {f"sha256:{digest}"}
     if path.suffix.lower() == ".npz":  # NeoRL publishes only these

@@ -49,8 +49,16 @@ class TapeBuffer(ReplayBuffer):
         seed: int = 0,
     ) -> None:
         self.capacity, self._widths = capacity, [observation_size, action_size, *[1] * len(SCALARS)]
+        try:
+            rows = torch.empty(capacity, sum(self._widths))
+        except (RuntimeError, TypeError):  # PyTorch's words for too large, and for far too large
+            size = capacity * row_bytes(observation_size, action_size) / 1e9
+            raise SettingError(
+                f"A buffer of {capacity:,} rows needs {size:,.1f} GB of memory, which this machine "
+                "cannot grant. Lower rollouts.buffer_rows."
+            ) from None
         super().__init__(
-            storage=TensorStorage(torch.empty(capacity, sum(self._widths))),
+            storage=TensorStorage(rows),
             sampler=(TapeSampler if tapes else TransitionSampler)(capacity, seed),
             collate_fn=self._tape if tapes else self._transitions,
             batch_size=batch_size,

@@ -3,6 +3,7 @@
 import numpy as np
 
 from offbeat.components.data.dataset import OfflineDataset
+from offbeat.components.data.log import name_rows
 from offbeat.components.envs.mazes import MAZES
 from offbeat.components.envs.spaces import Spaces
 from offbeat.components.envs.tasks import BENCHMARKS, TASKS, find_task
@@ -10,6 +11,7 @@ from offbeat.components.errors import DataError
 
 # HalfCheetah and Walker2d have the same shapes, but nearly all their data is at these heights.
 HEIGHTS = {"HalfCheetah": (-0.7, 0.7), "Walker2d": (0.7, 2.1)}
+ROUNDING = 1e-3  # of an action's range, by which a printed limit may overshoot
 FIX = "Choose the preset or the simulator that goes with the data."
 
 
@@ -34,6 +36,24 @@ def check_data_fits(dataset: OfflineDataset, name: str, spaces: Spaces) -> None:
         raise DataError(f"{origin} holds {source.task}, which is not the robot of {name}. {FIX}")
     if problem := _misplaced(transitions["observation"].numpy(), task.simulator):
         raise DataError(f"{origin}: in column 'observations', {problem} of {name}. {FIX}")
+
+
+def describe_actions_outside(dataset: OfflineDataset, name: str, spaces: Spaces) -> list[str]:
+    """Return a message for the first action logged outside the limits of `name`, if any is."""
+    actions, low, high = dataset[:]["action"].numpy(), spaces.action_low, spaces.action_high
+    margin = ROUNDING * np.nan_to_num(high - low, posinf=0)
+    for place in np.flatnonzero((actions.min(0) < low - margin) | (actions.max(0) > high + margin)):
+        column, slack = actions[:, place], margin[place]
+        outside = np.flatnonzero((column < low[place] - slack) | (column > high[place] + slack))
+        label = dataset.action_names[place] if dataset.action_names else f"action_{place}"
+        return [
+            f"The action in column '{label}' runs from {column.min():g} to {column.max():g}, and "
+            f"{name} takes {low[place]:g} to {high[place]:g} "
+            f"({name_rows(dataset.source_rows[outside])}). Convert it to the simulator's units, or "
+            "clip it as the simulator did. If the simulator's limits are wrong, set "
+            "data.action_low and data.action_high."
+        ]
+    return []
 
 
 def _misplaced(observations: np.ndarray, simulator: str) -> str | None:

@@ -27,6 +27,7 @@ class Rollouts:
     episodes: TensorDictBase
     horizons: Tensor  # the imagined steps of each rollout
     endings: Tensor  # each one's `Ending`
+    starts: Tensor  # the logged step that each one began at
 
     def summary(self) -> dict[str, float]:
         quantiles = {
@@ -116,19 +117,31 @@ def imagine(
         start = state["start"][:, 0]
         steps, owners, endings = unroll(env, policy, state)
 
-    prefix, prefix_owner = _prefixes(env, start)
+    prefix, prefix_owner = _logged_steps(env, start, env.prefix_lengths[start])
     owner, order = torch.cat([prefix_owner, owners]).sort(stable=True)
     episodes = TensorDict.cat([prefix, steps])[order]
     episodes["real"] = order[:, None] < len(prefix)
     episodes["next", "done"] = owner.diff(append=owner.new_tensor([count]))[:, None] != 0
-    return Rollouts(episodes, owners.bincount(minlength=count), endings)
+    return Rollouts(episodes, owners.bincount(minlength=count), endings, start)
 
 
-def _prefixes(env: ImaginedEnv, start: Tensor) -> tuple[TensorDictBase, Tensor]:
-    """The logged steps before each start, and the rollout that each belongs to."""
-    lengths = env.prefix_lengths[start]
+def terminated_episodes(env: ImaginedEnv, starts: Tensor) -> TensorDictBase:
+    """Return the whole logged episode of each start that is a terminal step.
+
+    A prefix ends before its rollout's start, so it never holds a logged termination.
+    """
+    last = starts[env.logged["next", "terminated"][starts, 0]]
+    episodes, _ = _logged_steps(env, last + 1, env.prefix_lengths[last] + 1)
+    episodes["next", "done"] = episodes["next", "terminated"]
+    return episodes.set("real", torch.ones_like(episodes["next", "done"]))
+
+
+def _logged_steps(
+    env: ImaginedEnv, stops: Tensor, lengths: Tensor
+) -> tuple[TensorDictBase, Tensor]:
+    """Return the `lengths` logged steps before each of `stops`, and which stop each is of."""
     owner = torch.repeat_interleave(lengths)
-    rows = torch.arange(len(owner), device=owner.device) + (start - lengths.cumsum(0))[owner]
-    prefix = env.logged[rows]
-    prefix["next", "previous_reward"] = prefix["next", "reward"]
-    return prefix.select(*STORED), owner
+    rows = torch.arange(len(owner), device=owner.device) + (stops - lengths.cumsum(0))[owner]
+    steps = env.logged[rows]
+    steps["next", "previous_reward"] = steps["next", "reward"]
+    return steps.select(*STORED), owner

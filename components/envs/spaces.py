@@ -14,6 +14,8 @@ from offbeat.components.data.layout import match_keys
 from offbeat.components.envs.tasks import Task
 from offbeat.components.errors import SettingError
 
+MAX_LEVELS, ROWS_PER_LEVEL = 32, 4
+
 
 @dataclass(frozen=True)
 class Spaces:
@@ -31,8 +33,9 @@ def make_simulator(task: Task, **options: Any) -> gymnasium.Env[Any, Any]:
     """A Minari dataset's is flattened, as its data is."""
     try:
         env = gymnasium.make(task.spec or task.simulator, **options)
-    except (gymnasium.error.Error, ImportError, TypeError) as error:
-        raise SettingError(f"Gymnasium cannot make {task.simulator}: {error}") from None
+    except Exception as error:  # a simulator is another's code, and fails in its own ways
+        cause = f"{type(error).__name__}: {error}".removesuffix(": ").removesuffix(".")
+        raise SettingError(f"Gymnasium cannot make {task.simulator} ({cause}).") from None
     return with_vectors(env) if task.spec else env
 
 
@@ -103,6 +106,21 @@ def logged_spaces(transitions: TensorDictBase) -> Spaces:
     """With no simulator, actions keep to the range that was logged."""
     low, high = transitions["action"].aminmax(dim=0)
     return Spaces(transitions["observation"].shape[1], low.numpy(), high.numpy(), None)
+
+
+def logged_levels(actions: np.ndarray) -> list[float] | None:
+    """Return the values of one action [N] if it has only a few, as a switch or a code does.
+
+    Returns None for any other, and for one that is constant or takes every whole number in its
+    range, where limits and rounding say the same.
+    """
+    if len(np.unique(actions[:: len(actions) // 1000 + 1])) > MAX_LEVELS:  # spares a full sort
+        return None
+    levels = np.unique(actions)
+    is_counting = (levels == levels.round()).all() and (np.diff(levels) == 1).all()
+    # Among few rows, few values prove nothing.
+    is_few = 1 < len(levels) <= min(MAX_LEVELS, len(actions) / ROWS_PER_LEVEL)
+    return levels.tolist() if is_few and not is_counting else None
 
 
 def _is_vector(space: gymnasium.Space[Any]) -> bool:

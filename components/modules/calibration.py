@@ -11,7 +11,9 @@ from offbeat.components.modules.world import WorldEnsemble
 
 @dataclass(frozen=True)
 class Calibration:
-    """The ζ-quantile of U over the whole dataset, and the mean of U, which scales a penalty.
+    """The ζ-quantile of U over the data, and the mean of U, which scales a penalty.
+
+    Only the rows that a world model learns from count: those with a true successor.
 
     Example:
         >>> from offbeat.components import load_dataset, record
@@ -33,4 +35,6 @@ class Calibration:
         progress: bool = False,
     ) -> Self:
         values = world.uncertainty(transitions, progress).double().numpy()
+        if (observed := transitions.get(("next", "observed"), None)) is not None:
+            values = values[observed[:, 0].cpu().numpy()]
         return cls(float(np.quantile(values, quantile)), float(values.mean()))

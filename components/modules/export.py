@@ -3,6 +3,7 @@
 import copy
 import io
 import json
+import math
 import os
 from pathlib import Path
 from typing import Any
@@ -15,22 +16,26 @@ from offbeat.components.files import write_whole
 from offbeat.components.modules.policy import LABELS, Policy
 from offbeat.components.modules.recurrent_policy import RecurrentPolicy
 
-FORMAT_VERSION = 1
-OPSET = 18
+FORMAT_VERSION = 2
+OPSET, IR_VERSION = 18, 8  # of one ONNX release; a runtime refuses a later IR even with this opset
 
 
 class _Reactive(nn.Module):
-    """`observation` to `action`."""
+    """`observation` to `action` and `valid`."""
 
     def __init__(self, policy: Policy | RecurrentPolicy) -> None:
         super().__init__()
         self.policy = policy
         self.inputs = {"observation": len(policy.scalers.observation_mean)}
-        self.outputs = {"action": len(policy.scalers.action_low)}
+        self.outputs = {"action": len(policy.scalers.action_low), "valid": 1}
 
-    def forward(self, observation: Tensor) -> Tensor:
-        outcome = self.policy.act(observation)
-        return outcome[0] if isinstance(outcome, tuple) else outcome
+    def forward(self, observation: Tensor) -> tuple[Tensor, Tensor]:
+        if isinstance(self.policy, Policy):
+            action = self.policy.step(observation)
+        else:
+            action, _ = self.policy.step(observation, 0.0, 0.0, 0.0, is_init=True)
+        valid = _all_finite(observation, action)
+        return torch.where(valid, action, math.nan), valid.float()
 
 
 class _BlindStep(nn.Module):
@@ -42,34 +47,50 @@ class _BlindStep(nn.Module):
         self.parts = [1, encoder.action_size, encoder.state_size]
         reward = {"previous_reward": 1} if encoder.sees_reward else {}
         self.inputs = {"observation": encoder.observation_size, **reward, "state": sum(self.parts)}
-        self.outputs = {"action": encoder.action_size, "next_state": sum(self.parts)}
+        self.outputs = {"action": encoder.action_size, "next_state": sum(self.parts), "valid": 1}
 
-    def forward(self, observation: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, observation: Tensor, state: Tensor) -> tuple[Tensor, ...]:
         return self.step(observation, None, state)
 
-    def step(self, observation: Tensor, reward: Any, state: Tensor) -> tuple[Tensor, Tensor]:
+    def step(self, observation: Tensor, reward: Any, state: Tensor) -> tuple[Tensor, ...]:
+        """A row that is not valid keeps its state, so one bad reading spoils no later action."""
         begun, previous_action, memory = state.split(self.parts, dim=-1)
         action, memory = self.policy.step(observation, memory, previous_action, reward, begun == 0)
-        return action, torch.cat([torch.ones_like(begun), action, memory], dim=-1)
+        next_state = torch.cat([torch.ones_like(begun), action, memory], dim=-1)
+        rewards = [] if reward is None else [torch.where(begun == 0, 0, reward)]
+        valid = _all_finite(observation, state, next_state, *rewards)
+        return (
+            torch.where(valid, action, math.nan),
+            torch.where(valid, next_state, state),
+            valid.float(),
+        )
 
 
 class _Step(_BlindStep):
     def forward(  # type: ignore[override]
         self, observation: Tensor, previous_reward: Tensor, state: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    ) -> tuple[Tensor, ...]:
         return self.step(observation, previous_reward, state)
+
+
+def _all_finite(*parts: Tensor) -> Tensor:
+    """Return whether each row [B, 1] is finite in all of `parts`."""
+    return torch.cat(parts, dim=-1).isfinite().all(-1, keepdim=True)
 
 
 def export_policy(policy: Policy | RecurrentPolicy, path: str | os.PathLike[str]) -> dict[str, Any]:
     """Write the deterministic policy, for float32 batches of any size, and return its metadata.
+
+    Its last output, `valid`, is 0 where an input or the action is not finite, and otherwise 1.
 
     Example:
         >>> from offbeat.components import Policy, Scalers, TanhGaussianActor
         >>> policy = Policy(TanhGaussianActor(3, 1), Scalers(3, [-2.0], [2.0]))
         >>> export_policy(policy, "policy.pt2")["inputs"]
         {'observation': 3}
-        >>> torch.export.load("policy.pt2").module()(torch.zeros(5, 3)).shape
-        torch.Size([5, 1])
+        >>> action, valid = torch.export.load("policy.pt2").module()(torch.zeros(5, 3))
+        >>> action.shape, bool(valid.all())
+        (torch.Size([5, 1]), True)
     """
     path = Path(path).expanduser()
     serialise = {".onnx": _as_onnx, ".pt2": _as_pt2}.get(path.suffix.lower())
@@ -115,6 +136,7 @@ def _as_onnx(program: torch.export.ExportedProgram, metadata: dict[str, Any]) ->
     )
     for node in converted.model.graph.all_nodes():
         node.metadata_props.clear()
+    converted.model.ir_version = IR_VERSION
     converted.model.metadata_props.update({key: json.dumps(own) for key, own in metadata.items()})
     content: bytes = converted.model_proto.SerializeToString()
     return content

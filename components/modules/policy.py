@@ -11,13 +11,14 @@ from tensordict import TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 from torch import Tensor
 
-from offbeat.components.errors import DataError
+from offbeat.components import devices
+from offbeat.components.errors import DataError, NonFiniteError
 from offbeat.components.modules.actor import GaussianNetwork, TanhGaussianActor
 from offbeat.components.modules.scalers import Scalers
 from offbeat.components.modules.weights_file import write_weights
 
-FORMAT_VERSION = 2
-LABELS = ("task", "trained_on", "observation_names", "action_names")
+FORMAT_VERSION = 3
+LABELS = ("task", "trained_on", "observation_names", "action_names", "divergence")
 POLICY_FILE = "policy.safetensors"
 
 
@@ -38,6 +39,7 @@ class SavablePolicy(TensorDictModuleBase):
         self.scalers, self.deterministic = scalers, deterministic
         self.task, self.trained_on = task, trained_on
         self.observation_names, self.action_names = observation_names, action_names
+        self.divergence: str | None = None  # what showed that its training had diverged
 
     def save(self, path: str | os.PathLike[str]) -> None:
         description = self.describe() | {label: getattr(self, label) for label in LABELS}
@@ -55,7 +57,7 @@ class SavablePolicy(TensorDictModuleBase):
         raise NotImplementedError
 
     def _observation(self, raw: Any) -> Tensor:
-        """A tensor, an array, or named columns, in the network's units."""
+        """Return a tensor, an array or named columns as a tensor, still in the user's units."""
         like = self.scalers.observation_mean
         if self.observation_names and hasattr(raw, "keys"):
             if missing := [name for name in self.observation_names if name not in raw]:
@@ -67,7 +69,34 @@ class SavablePolicy(TensorDictModuleBase):
                 f"The policy takes observations of shape (..., {len(like)}), "
                 f"not {tuple(observation.shape)}."
             )
-        return self.scalers.observation(observation)
+        return observation
+
+    def _require_finite(self, name: str, values: Any) -> None:
+        """Refuse an input with NaN or infinity, from which no action follows."""
+        values = torch.as_tensor(values, dtype=self.scalers.observation_mean.dtype)
+        if values.isfinite().all():
+            return
+        place = (~values.isfinite()).nonzero()[0].tolist()
+        if name == "observation" and self.observation_names:
+            name = f"observation '{self.observation_names[place[-1]]}'"
+        raise DataError(
+            f"The policy's {name} is {values[tuple(place)].item()} at index {place}, where a "
+            "finite number is needed. Mend the reading, or fall back on another controller."
+        )
+
+    def _check_step(self, tensordict: TensorDictBase) -> None:
+        """Refuse a simulator's non-finite observation, where looking at it costs no wait."""
+        if devices.on_host(tensordict["observation"]) and not torch.compiler.is_compiling():
+            self._require_finite("observation", tensordict["observation"])
+
+    @staticmethod
+    def _finite_action(action: Tensor) -> Tensor:
+        if not action.isfinite().all():
+            raise NonFiniteError(
+                "The policy's action is not finite: its weights have diverged, or the observation "
+                "is so large that it overflows."
+            )
+        return action
 
 
 class Policy(SavablePolicy):
@@ -92,11 +121,21 @@ class Policy(SavablePolicy):
         self.in_keys, self.out_keys = ["observation"], ["action"]
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
-        return tensordict.set("action", self.act(tensordict["observation"]))
+        self._check_step(tensordict)
+        return tensordict.set("action", self.step(tensordict["observation"]))
 
     def act(self, observation: Any) -> Tensor:
-        """Actions [..., A] for observations [..., S]: a tensor, an array or named columns."""
-        mean, std = self.network(self._observation(observation))
+        """Return actions [..., A] for observations [..., S]: a tensor, an array or named columns.
+
+        Raises an `OffbeatError` if an observation or an action is not finite.
+        """
+        observation = self._observation(observation)
+        self._require_finite("observation", observation)
+        return self._finite_action(self.step(observation))
+
+    def step(self, observation: Any) -> Tensor:
+        """`act` with no look at the values, as a CUDA graph or an export needs."""
+        mean, std = self.network(self.scalers.observation(self._observation(observation)))
         unsquashed = mean if self.deterministic else mean + std * torch.randn_like(std)
         return self.scalers.user_action(unsquashed.tanh())
 

@@ -47,10 +47,10 @@ def load_policy(
             "runs/swdg/quickstart/seed0, once it has made a checkpoint."
         )
     with read_weights(file_path, "policy", FORMAT_VERSION) as (description, tensors):
-        if description["format"] == 1:
-            _upgrade(description, tensors)
+        _upgrade(description, tensors)
         limits = (tensors[f"scalers.action_{side}"].tolist() for side in ("low", "high"))
         scalers = Scalers(len(tensors["scalers.observation_mean"]), *limits)
+        scalers.action_levels = tensors["scalers.action_levels"]  # of the stored shape
         policy = KINDS[description["kind"]].blank(description, tensors, scalers)
         policy.load_state_dict(tensors, assign=True)
         for label in LABELS:
@@ -60,11 +60,14 @@ def load_policy(
 
 
 def _upgrade(description: dict[str, Any], tensors: dict[str, torch.Tensor]) -> None:
-    """Format 1 has no column names, takes raw rewards and rounds no action."""
+    """Give a policy of an earlier format what it lacks, with values that change no action."""
     low = tensors["scalers.action_low"]
-    description |= {"observation_names": None, "action_names": None}
-    tensors["scalers.action_is_whole"] = torch.zeros_like(low, dtype=torch.bool)
-    tensors["scalers.reward_mean"], tensors["scalers.reward_scale"] = (
-        low.new_zeros(1),
-        low.new_ones(1),
-    )
+    if description["format"] < 2:
+        description |= {"observation_names": None, "action_names": None}
+        tensors["scalers.action_is_whole"] = torch.zeros_like(low, dtype=torch.bool)
+        tensors["scalers.reward_mean"] = low.new_zeros(1)
+        tensors["scalers.reward_scale"] = low.new_ones(1)
+    if description["format"] < 3:
+        description["divergence"] = None
+        tensors["scalers.action_has_levels"] = torch.zeros_like(low, dtype=torch.bool)
+        tensors["scalers.action_levels"] = low.new_zeros(len(low), 0)

@@ -43,8 +43,10 @@ class RecurrentPolicy(SavablePolicy):
             self.out_keys = ["action", STATE_KEY]
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        self._check_step(tensordict)
         if STATE_KEY not in self.out_keys:
-            return tensordict.set("action", self.act(tensordict["observation"])[0])
+            action, _ = self.step(tensordict["observation"], 0.0, 0.0, 0.0, is_init=True)
+            return tensordict.set("action", action)
         missing = [key for key in self.in_keys if key not in tensordict.keys()]  # noqa: SIM118
         if not missing and STATE_KEY not in tensordict.keys():  # noqa: SIM118
             missing = [] if tensordict["is_init"].all() else [STATE_KEY]
@@ -69,21 +71,32 @@ class RecurrentPolicy(SavablePolicy):
         previous_action: Any = None,
         previous_reward: Any = None,
     ) -> tuple[Tensor, Tensor]:
-        """The action [..., A] and the next state. At an episode's start, give no state."""
-        if state is None:
+        """Return the action [..., A] and the next state. At an episode's start, give no state.
+
+        Raises an `OffbeatError` if an input that the policy reads, or its action, is not finite.
+        """
+        observation, is_init = self._observation(observation), state is None
+        self._require_finite("observation", observation)
+        past = {"previous_action": previous_action, "previous_reward": previous_reward}
+        if is_init:
             if previous_action is not None or previous_reward is not None:
                 raise DataError("After an episode's first step, give the state that act returned.")
-            return self.step(observation, 0.0, 0.0, 0.0, is_init=True)
-        given = {"previous_action": previous_action, "previous_reward": previous_reward}
-        if missing := [key for key in self.in_keys if key in given and given[key] is None]:
-            raise DataError(f"After an episode's first step, the policy needs {missing[0]}.")
-        return self.step(observation, state, previous_action, previous_reward, is_init=False)
+            state = previous_action = previous_reward = 0.0
+        else:
+            self._require_finite("state", state)
+            for key in (key for key in past if key in self.in_keys):
+                if past[key] is None:
+                    raise DataError(f"After an episode's first step, the policy needs {key}.")
+                self._require_finite(key, past[key])
+        action, state = self.step(observation, state, previous_action, previous_reward, is_init)
+        return self._finite_action(action), state
 
     def step(
         self, observation: Any, state: Any, previous_action: Any, previous_reward: Any, is_init: Any
     ) -> tuple[Tensor, Tensor]:
-        """`act` for a batch in which the rows that are `is_init` ignore their past."""
+        """`act` with no look at the values, where the rows that are `is_init` ignore their past."""
         encoder, observation = self.network.encoder, self._observation(observation)
+        observation = self.scalers.observation(observation)
         batch_shape = observation.shape[:-1]
         rows = observation.reshape(-1, observation.shape[-1])
         if isinstance(is_init, bool):  # filled in place, since a CUDA graph takes no host's value

@@ -1,15 +1,33 @@
 """Between the user's units and the networks'."""
 
+from collections.abc import Sequence
+
+import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from tensordict import TensorDictBase
 from torch import Tensor, nn
 
+from offbeat.components.outliers import ROUNDING, sample, usual_range
+
 
 def mean_and_scale(rows: Tensor) -> tuple[Tensor, Tensor]:
-    """Of each column. A constant one gets scale 1."""
-    std, mean = torch.std_mean(rows, dim=0, correction=0)
-    return mean, torch.where(std > 0, std, 1)
+    """Return each column's mean and standard deviation, leaving out its outliers.
+
+    A column that is constant but for rounding, or in 98% of the rows, has a deviation that says
+    nothing of its size. Its scale is 1, or its greatest distance from the mean if that is more.
+    """
+    scale, mean = torch.std_mean(rows, dim=0, correction=0)
+    values = rows.detach().cpu().numpy()
+    low, high = usual_range(values)
+    for column in np.flatnonzero((values.min(0) < low) | (values.max(0) > high)):
+        cells = values[:, column]
+        usual = cells[(cells >= low[column]) & (cells <= high[column])].astype(float)
+        mean[column], scale[column] = usual.mean(), usual.std()
+    bulk_low, bulk_high = np.quantile(sample(values).astype(float), [0.01, 0.99], axis=0)
+    is_still = torch.from_numpy(bulk_high - bulk_low <= ROUNDING * np.abs(bulk_high))
+    reach = torch.from_numpy(np.stack([low, high])).to(mean).sub(mean).abs().amax(0)
+    return mean, torch.where(is_still.to(mean.device), reach.clamp(min=1), scale)
 
 
 class Scalers(nn.Module):
@@ -19,6 +37,7 @@ class Scalers(nn.Module):
 
     Args:
         whole: which of the actions are rounded to whole numbers on their way to the user.
+        levels: for each action, the only values that it may take; or None for any in its range.
 
     Example:
         >>> scalers = Scalers(observation_size=3, action_low=[0.0], action_high=[10.0])
@@ -31,6 +50,8 @@ class Scalers(nn.Module):
     action_low: Tensor
     action_high: Tensor
     action_is_whole: Tensor
+    action_has_levels: Tensor
+    action_levels: Tensor  # [A, L]; an action with fewer levels repeats its last
     reward_mean: Tensor
     reward_scale: Tensor
 
@@ -40,6 +61,7 @@ class Scalers(nn.Module):
         action_low: ArrayLike,
         action_high: ArrayLike,
         whole: ArrayLike = False,
+        levels: Sequence[Sequence[float] | None] | None = None,
     ) -> None:
         super().__init__()
         self.register_buffer("observation_mean", torch.zeros(observation_size))
@@ -49,6 +71,11 @@ class Scalers(nn.Module):
         self.register_buffer(
             "action_is_whole", torch.tensor(whole).expand_as(self.action_low).clone()
         )
+        listed = [list(own or ()) for own in levels or [None] * len(self.action_low)]
+        most = max(map(len, listed))
+        padded = [own + (own[-1:] or [0.0]) * (most - len(own)) for own in listed]
+        self.register_buffer("action_has_levels", torch.tensor([bool(own) for own in listed]))
+        self.register_buffer("action_levels", torch.tensor(padded, dtype=torch.float32))
         self.register_buffer("reward_mean", torch.zeros(1))
         self.register_buffer("reward_scale", torch.ones(1))
 
@@ -81,6 +108,8 @@ class Scalers(nn.Module):
     def user_action(self, action: Tensor) -> Tensor:
         middle, half = self._action_range()
         action = middle + half * action
+        if self.action_levels.numel():
+            action = torch.where(self.action_has_levels, self._nearest_level(action), action)
         action = torch.where(self.action_is_whole, action.round(), action)
         return action.clamp(self.action_low, self.action_high)
 
@@ -93,6 +122,12 @@ class Scalers(nn.Module):
             if key in scaled.keys(include_nested=True):
                 scaled[key] = self.reward(scaled[key])
         return scaled.set("action", self.action(scaled["action"]))
+
+    def _nearest_level(self, action: Tensor) -> Tensor:
+        """NaN stays NaN, so that a broken network is not taken for one that chose a level."""
+        nearest = (action[..., None] - self.action_levels).abs().argmin(-1, keepdim=True)
+        level = self.action_levels.expand(*action.shape, -1).gather(-1, nearest)[..., 0]
+        return torch.where(action.isnan(), action, level)
 
     def _action_range(self) -> tuple[Tensor, Tensor]:
         return (self.action_high + self.action_low) / 2, (self.action_high - self.action_low) / 2

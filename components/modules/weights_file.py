@@ -1,4 +1,4 @@
-"""A module's tensors in safetensors, with a versioned description in JSON. Nothing is unpickled."""
+"""A module's tensors in safetensors, with a version and a checksum. Nothing is unpickled."""
 
 import json
 from collections.abc import Iterator
@@ -11,15 +11,15 @@ import torch
 from safetensors import SafetensorError, safe_open
 
 from offbeat.components.errors import DataError
-from offbeat.components.files import check_version, write_whole
+from offbeat.components.files import check_version, verified, with_checksum, write_whole
 
 
 def write_weights(
     path: Path, module: torch.nn.Module, what: str, version: int, description: dict[str, Any]
 ) -> None:
     tensors = {name: tensor.cpu() for name, tensor in module.state_dict().items()}
-    metadata = {what: json.dumps({"format": version, **description})}
-    write_whole(path, safetensors.torch.save(tensors, metadata))
+    description = with_checksum({"format": version, **description}, _buffers(tensors))
+    write_whole(path, safetensors.torch.save(tensors, {what: json.dumps(description)}))
 
 
 @contextmanager
@@ -35,9 +35,17 @@ def read_weights(
             description = json.loads(file.metadata()[what])
             check_version(path, description["format"], version)
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        description = verified(description, _buffers(tensors))
         with torch.device("meta"):
             yield description, tensors
     except DataError:
         raise
     except (SafetensorError, LookupError, TypeError, ValueError, RuntimeError) as error:
         raise DataError(f"{path} is damaged, or is not an Offbeat {what} ({error}).") from None
+
+
+def _buffers(tensors: dict[str, torch.Tensor]) -> Iterator[Any]:
+    """Yield all that the checksum covers of each tensor: its name, type, shape and values."""
+    for name, tensor in sorted(tensors.items()):
+        yield f"{name} {tensor.dtype} {list(tensor.shape)}".encode()
+        yield tensor.flatten().contiguous().view(torch.uint8).numpy()

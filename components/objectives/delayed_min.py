@@ -1,4 +1,4 @@
-"""SWDG's target (the paper's Eq. 6)."""
+"""SWDG's target (the paper's Algorithm 1, line 5, and Eq. 6)."""
 
 from contextlib import nullcontext
 from typing import Any
@@ -23,8 +23,8 @@ class DelayedMinEstimator(ValueEstimatorBase):
     Args:
         critics: the critics, whose weights `target_params` replaces during the call.
         gamma: the discount.
-        target: U is the critics that have just entered the window (`"entering"`), the window
-            before this one (`"previous"`), or this window (`"window"`).
+        target: U is the window before this one (`"previous"`, as in Algorithm 1), the critics
+            that have just entered the window (`"entering"`, Eq. 6), or this window (`"window"`).
 
     Example:
         >>> from tensordict import TensorDict
@@ -39,7 +39,7 @@ class DelayedMinEstimator(ValueEstimatorBase):
     """
 
     def __init__(
-        self, critics: WindowedEnsemble, gamma: float = 0.99, target: str = "entering"
+        self, critics: WindowedEnsemble, gamma: float = 0.99, target: str = "previous"
     ) -> None:
         if target not in TARGET_SETS:
             raise SettingError(f"target must be one of {', '.join(TARGET_SETS)}, not {target!r}.")

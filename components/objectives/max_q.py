@@ -29,7 +29,7 @@ class MaxQEstimator(DelayedMinEstimator):
         actor: ProbabilisticTensorDictSequential,
         samples: int = 10,
         gamma: float = 0.99,
-        target: str = "entering",
+        target: str = "previous",
     ) -> None:
         super().__init__(critics, gamma, target)
         self.samples = samples

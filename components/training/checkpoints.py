@@ -13,6 +13,8 @@ from offbeat.components.files import check_version
 from offbeat.components.training.state_files import SafeStateAdapter
 
 FORMAT_VERSION = 1
+# What TorchRL raises on a manifest that is absent, garbled or of another shape.
+DAMAGE = (CheckpointError, FileNotFoundError, ValueError, LookupError, TypeError, AttributeError)
 
 logger = logging.getLogger(__name__)
 
@@ -38,10 +40,10 @@ class Checkpoints:
         damaged: list[tuple[Path, Exception]] = []
         for path in sorted(self.folder.glob("checkpoint-*"), reverse=True):
             try:
-                metadata = Checkpoint.manifest(path)["metadata"]
-                check_version(path, metadata.get("format"), FORMAT_VERSION)
-                self._checkpoint.load(path)
-            except (CheckpointError, FileNotFoundError) as error:
+                updates = self._load(path)
+            except DataError:  # a later format, which is not damage
+                raise
+            except DAMAGE as error:
                 damaged.append((path, error))
                 continue
             for other, reason in damaged:
@@ -49,10 +51,19 @@ class Checkpoints:
                 aside = other.with_name(f"damaged-{other.name}")
                 shutil.rmtree(aside, ignore_errors=True)
                 other.rename(aside)
-            return int(metadata["updates"])
+            return updates
         if damaged:
             raise DataError(
                 f"No checkpoint in {self.folder} can be loaded ({damaged[0][1]}). "
                 "Restore them from a copy, or train in another folder."
             )
         return 0
+
+    def _load(self, path: Path) -> int:
+        """Load one checkpoint and return its updates. Each part verifies its own checksum."""
+        metadata = Checkpoint.manifest(path)["metadata"]
+        check_version(path, metadata["format"], FORMAT_VERSION)
+        if metadata["updates"] != int(path.name.rpartition("-")[2]):
+            raise ValueError("its manifest gives another update than its name")
+        self._checkpoint.load(path)
+        return int(metadata["updates"])

@@ -2,12 +2,14 @@
 
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+from offbeat.components.training.metrics import read_metric
 from offbeat.components.training.run_folder import RunFolder
 
 HEALTH_FILE = "health.json"
+Q_METRICS = ("train/q", "train/q_real", "train/q_imagined")
 MARGIN = 0.05  # of Q's range, for a critic's ordinary error
 SHORT_HORIZON = 10  # steps; the NEUBAY paper fails with medians of 2 and 7
 PATIENCE = 3  # logs in a row, since an untrained policy leaves the data too
@@ -21,6 +23,8 @@ class Health:
     A step pays a reward r and an entropy bonus α·H. So Q lies between the least and the greatest
     r + α·H, each divided by 1 − γ, or else between that and 0, where critics start and episodes
     end. Q lags, so the extremes are those of the whole run, imagined rewards included.
+
+    Q may leave that range and come back. While it is outside, `divergence` says so.
 
     Args:
         rewards: the least and the greatest in the data, in the networks' units.
@@ -46,8 +50,9 @@ class Health:
         self.gamma, self.folder = gamma, folder
         self.short = min(SHORT_HORIZON, step_limit / 10)
         fresh = {"rewards": list(rewards), "bonus": [0.0, bonus], "short_logs": 0, "warnings": {}}
-        resumed = folder.read(HEALTH_FILE) if folder and any(folder.checkpoints.glob("*")) else None
+        resumed = folder.read_if_whole(HEALTH_FILE) if folder and folder.has_trained else None
         self._seen: dict[str, Any] = resumed or fresh
+        self.divergence = self._last_logged_divergence(folder) if folder and resumed else None
 
     @property
     def warnings(self) -> dict[str, str]:
@@ -70,16 +75,10 @@ class Health:
         self._widen("bonus", metrics.get("train/alpha", 0) * metrics.get("train/entropy", 0))
         for name in metrics.keys() & {"rollouts/reward_min", "rollouts/reward_max"}:
             self._widen("rewards", metrics[name])
-        low, high = self.q_range()
-        margin = MARGIN * max(high - low, 1)
-        for name in ("train/q", "train/q_real", "train/q_imagined"):
-            if low - margin <= (q := metrics.get(name, 0)) <= high + margin:
-                continue
-            found = (
-                f"At update {updates:,}, {name} is {q:.4g}, but the rewards, the discount and the "
-                f"entropy allow only {low:.4g} to {high:.4g}."
-            )
-            if q > high:
+        self.divergence = None
+        for is_high, found in self._q_outside_range(metrics, updates):
+            self.divergence = found
+            if is_high:
                 advice = (
                     "The critics overrate actions that the data lacks. Distrust the policy until "
                     "Q comes back. If it does not, use more critics or keep closer to the data."
@@ -89,7 +88,29 @@ class Health:
                     "The critics' pessimism is feeding on itself. Distrust the policy until Q "
                     "comes back. If it does not, use fewer critics or keep closer to the data."
                 )
-            self._say("q_high" if q > high else "q_low", f"{found} {advice}")
+            self._say("q_high" if is_high else "q_low", f"{found} {advice}")
+
+    def _q_outside_range(
+        self, metrics: Mapping[str, float], updates: int
+    ) -> Iterator[tuple[bool, str]]:
+        """Yield, for each Q that is impossible, whether it is too high, and a description."""
+        low, high = self.q_range()
+        margin = MARGIN * max(high - low, 1)
+        for name in Q_METRICS:
+            if not low - margin <= (q := metrics.get(name, 0)) <= high + margin:
+                found = (
+                    f"At update {updates:,}, {name} is {q:.4g}, but the rewards, the discount and "
+                    f"the entropy allow only {low:.4g} to {high:.4g}."
+                )
+                yield q > high, found
+
+    def _last_logged_divergence(self, folder: RunFolder) -> str | None:
+        if not self.warnings.keys() & {"q_high", "q_low"}:
+            return None
+        last = {name: rows[-1] for name in Q_METRICS if (rows := read_metric(folder.path, name))}
+        updates = max((step for step, _ in last.values()), default=0)
+        found = list(self._q_outside_range({name: q for name, (_, q) in last.items()}, updates))
+        return found[-1][1] if found else None
 
     def _check_horizons(self, metrics: Mapping[str, float], updates: int, is_last: bool) -> None:
         median = metrics.get("rollouts/horizon_median", math.inf)
@@ -113,3 +134,16 @@ class Health:
         if kind not in self.warnings:
             self.warnings[kind] = message
             log.warning("Warning: %s", message)
+
+
+def divergence_of(folder: RunFolder) -> str | None:
+    """Return what shows that a stored run diverged, or None if nothing does.
+
+    Where no result says, as in an unfinished run or one from before 0.4, its last log decides.
+    """
+    result = folder.result() or {}
+    if "divergence" in result:
+        found: str | None = result["divergence"]
+        return found
+    gamma = folder.settings().get("gamma")
+    return None if gamma is None else Health((0, 0), gamma, folder=folder).divergence

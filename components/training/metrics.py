@@ -1,6 +1,7 @@
 """TorchRL's loggers, reopened so that a resumed run repeats no row."""
 
 import importlib
+import re
 import shutil
 import uuid
 from collections.abc import Mapping
@@ -13,6 +14,7 @@ from offbeat.components.errors import DataError, OffbeatError, SettingError, nee
 from offbeat.components.files import write_whole
 
 LOGGERS = ("csv", "tensorboard", "wandb")
+ROW = re.compile(r"(\d{1,18}),-?(\d+(\.\d+)?(e[-+]\d+)?|inf|nan)")
 
 
 def check_logger(kind: str) -> None:
@@ -37,7 +39,7 @@ class MetricLog:
         if kind == "tensorboard":
             self._loggers.append(_ResumedTensorboard(folder, first_step))
         if kind == "wandb":
-            self._loggers.append(_ResumedWandb(folder, config))
+            self._loggers.append(_ResumedWandb(folder, first_step, config))
 
     def log(self, metrics: Mapping[str, float], step: int) -> None:
         for logger in self._loggers:
@@ -52,21 +54,19 @@ class MetricLog:
 def read_metric(folder: Path, name: str) -> list[tuple[int, float]]:
     """The update and value of each whole row so far. The run may be writing another."""
     table = folder / "metrics" / "scalars" / f"{name}.csv"
-    *rows, _unfinished = table.read_text().split("\n") if table.exists() else [""]
+    if not table.exists():
+        return []
     try:
+        *rows, _unfinished = table.read_text("ascii").split("\n")
         return [(int(step), float(value)) for step, value in (row.split(",") for row in rows)]
     except ValueError as error:
-        raise DataError(f"{table} is damaged ({error}).") from None
+        raise DataError(f"{table} is damaged ({error}). Delete it to do without.") from None
 
 
 def _drop_rows(table: Path, first_step: int) -> None:
-    *rows, _unfinished = table.read_text().split("\n")
-    steps = [row.partition(",")[0] for row in rows]
-    kept = [
-        row
-        for row, step in zip(rows, steps, strict=True)
-        if step.isdigit() and int(step) < first_step
-    ]
+    """Keep only the rows that are whole and come before `first_step`."""
+    *rows, _unfinished = table.read_text("ascii", errors="replace").split("\n")
+    kept = [row for row in rows if (whole := ROW.fullmatch(row)) and int(whole[1]) < first_step]
     write_whole(table, "".join(f"{row}\n" for row in kept))
 
 
@@ -84,14 +84,19 @@ class _ResumedTensorboard(TensorboardLogger):
 
 
 class _ResumedWandb(WandbLogger):
-    """Keeps the run's id. wandb cannot take rows back, so steps that it has are not sent again."""
+    """Keeps the run's id. wandb cannot take rows back, so steps that it has are not sent again.
 
-    def __init__(self, folder: Path, config: Mapping[str, Any]) -> None:
+    A run that starts again from step 0 may have other settings, so it gets a new id.
+    """
+
+    def __init__(self, folder: Path, first_step: int, config: Mapping[str, Any]) -> None:
         import wandb
 
         self._progress = folder / "wandb-run.txt"
-        known = self._progress.read_text() if self._progress.exists() else f"{uuid.uuid4().hex} -1"
-        run_id, last_step = known.split()
+        is_resumed = first_step > 0 and self._progress.exists()
+        stored = self._progress.read_text("ascii", errors="replace") if is_resumed else ""
+        known = re.fullmatch(r"(\w+) (\d+)", stored)
+        run_id, last_step = known.groups() if known else (uuid.uuid4().hex, -1)
         self._last_step = int(last_step)
         try:
             super().__init__(

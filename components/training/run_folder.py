@@ -1,18 +1,22 @@
 """The folder of one run: who may use it, with which settings, and what it keeps."""
 
 import json
+import logging
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, Self
 
 from filelock import FileLock, Timeout
 
-from offbeat.components.errors import DataError, OffbeatError, SettingError
-from offbeat.components.files import check_version, write_whole
+from offbeat.components.errors import DamageError, OffbeatError, SettingError
+from offbeat.components.files import check_version, verified, with_checksum, write_whole
 from offbeat.components.modules.policy import POLICY_FILE, SavablePolicy
 
 FORMAT_VERSION = 1
+SETTINGS_FILE = "run.json"
+
+log = logging.getLogger(__name__)
 
 
 class RunFolder:
@@ -28,7 +32,7 @@ class RunFolder:
         self.path = Path(path).expanduser()
         self.checkpoints = self.path / "checkpoints"
         self.snapshots = self.path / "snapshots"
-        self._settings, self._result = self.path / "run.json", self.path / "result.json"
+        self._settings, self._result = self.path / SETTINGS_FILE, self.path / "result.json"
         self._lock = FileLock(self.path / ".lock")
 
     def __enter__(self) -> Self:
@@ -53,19 +57,33 @@ class RunFolder:
 
     @property
     def has_trained(self) -> bool:
-        return any(self.path.glob("*.safetensors")) or any(self.checkpoints.glob("checkpoint-*"))
+        trained = ("*.safetensors", "snapshots/*.safetensors", "checkpoints/checkpoint-*")
+        return any(any(self.path.glob(pattern)) for pattern in trained)
 
-    def bind(self, settings: Mapping[str, Any], name: str = "run.json") -> None:
-        """Record what affects learning, or refuse it if this folder was trained otherwise."""
+    def bind(
+        self,
+        settings: Mapping[str, Any],
+        name: str = SETTINGS_FILE,
+        *,
+        may_change: Collection[str] = (),
+        command: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Record what affects learning, or refuse it if this folder was trained otherwise.
+
+        Args:
+            may_change: keys that are recorded as they were at the start, and are not compared.
+            command: how the run was asked for, which is recorded beside its settings.
+        """
         settings = json.loads(json.dumps(settings))
         if not self.has_trained:
-            _write(self.path / name, {"settings": settings})
+            _write(self.path / name, {"settings": settings, "command": command})
+            self._result.unlink(missing_ok=True)  # of a run that diverged before it saved anything
             return
         before = self.settings(name)
         changes = [
             f"  {key} was {before.get(key)} and is now {settings.get(key)}"
             for key in sorted(before.keys() | settings.keys())
-            if before.get(key) != settings.get(key)
+            if before.get(key) != settings.get(key) and key not in may_change
         ]
         if changes:
             lines = [f"{self.path} was trained with other settings:", *changes]
@@ -73,7 +91,7 @@ class RunFolder:
 
     def remember(self, name: str, measure: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         """Values that are measured anew until the run has a checkpoint, and are then kept."""
-        if not (self.has_trained and (self.path / name).exists()):
+        if not (self.has_trained and self.read_if_whole(name)):
             self.write(name, measure())
         return self.read(name) or {}
 
@@ -81,10 +99,22 @@ class RunFolder:
         """What `write` stored, if it did."""
         return _read(self.path / name)["values"] if (self.path / name).exists() else None
 
+    def read_if_whole(self, name: str) -> dict[str, Any] | None:
+        """`read`, for values that can be found again: a damaged file counts as none."""
+        try:
+            return self.read(name)
+        except DamageError:
+            log.warning("%s is damaged, and will be written anew.", self.path / name)
+            return None
+
     def write(self, name: str, values: Mapping[str, Any]) -> None:
         _write(self.path / name, {"values": values})
 
-    def settings(self, name: str = "run.json") -> dict[str, Any]:
+    def command(self) -> dict[str, Any] | None:
+        """Return the command that `bind` recorded. A run from before 0.4 has none."""
+        return _read(self._settings).get("command")
+
+    def settings(self, name: str = SETTINGS_FILE) -> dict[str, Any]:
         """What `bind` recorded."""
         settings: dict[str, Any] = _read(self.path / name)["settings"]
         return settings
@@ -92,34 +122,50 @@ class RunFolder:
     def save_policy(self, policy: SavablePolicy, updates: int) -> None:
         """Make it the folder's policy, and keep a snapshot that later ones do not replace."""
         self.snapshots.mkdir(exist_ok=True)
-        snapshot = self.snapshots / f"policy-{updates:09d}.safetensors"
-        if not snapshot.exists():
-            policy.save(snapshot)
+        if not self.snapshot(updates).exists():
+            policy.save(self.snapshot(updates))
         policy.save(self.path / POLICY_FILE)
 
+    def snapshot(self, updates: int) -> Path:
+        return self.snapshots / f"policy-{updates:09d}.safetensors"
+
     def result(self) -> dict[str, Any] | None:
-        """The content of `result.json`, which only a finished run has."""
+        """Return the content of `result.json`, which a run has once it finishes or diverges."""
         return _read(self._result) if self._result.exists() else None
+
+    def result_if_whole(self) -> dict[str, Any] | None:
+        """`result`, for a run that can make it anew: a damaged one is deleted."""
+        try:
+            return self.result()
+        except DamageError:
+            log.warning("%s is damaged, and will be written anew.", self._result)
+            self._result.unlink()
+            return None
 
     def write_result(self, result: Mapping[str, Any]) -> None:
         _write(self._result, result)
 
     def reopen(self) -> None:
         """Move the result among the snapshots, so that it never describes an older policy."""
-        if result := self.result():
+        if result := self.result_if_whole():
             self.snapshots.mkdir(exist_ok=True)
             self._result.replace(self.snapshots / f"result-{result['updates']:09d}.json")
 
 
 def _write(path: Path, content: Mapping[str, Any]) -> None:
-    write_whole(path, json.dumps({"format": FORMAT_VERSION, **content}, indent=2) + "\n")
+    stored = with_checksum({"format": FORMAT_VERSION, **content})
+    write_whole(path, json.dumps(stored, indent=2) + "\n")
 
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        content: dict[str, Any] = json.loads(path.read_text())
+        content = verified(json.loads(path.read_bytes()))
         version = content["format"]
+        if len(content) == 1:
+            raise ValueError("it holds nothing but its version")
     except (ValueError, KeyError, TypeError) as error:
-        raise DataError(f"{path} is damaged ({error}). Restore it from a copy.") from None
+        is_remade = path.name not in (SETTINGS_FILE, "world.json")
+        fix = ", or run its training command again" if is_remade else ""
+        raise DamageError(f"{path} is damaged ({error}). Restore it from a copy{fix}.") from None
     check_version(path, version, FORMAT_VERSION)
     return content

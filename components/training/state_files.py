@@ -10,7 +10,7 @@ import torch
 from torchrl.checkpoint import CheckpointAdapter
 
 from offbeat.components.errors import NonFiniteError
-from offbeat.components.files import write_whole
+from offbeat.components.files import verified, with_checksum, write_whole
 
 
 class SafeStateAdapter(CheckpointAdapter):
@@ -27,10 +27,11 @@ class SafeStateAdapter(CheckpointAdapter):
         payload = safetensors.torch.save(tensors)
         path.mkdir(parents=True, exist_ok=True)
         write_whole(path / "tensors.safetensors", payload)
-        write_whole(path / "state.json", json.dumps({"crc32": zlib.crc32(payload), "state": tree}))
+        described = with_checksum({"crc32": zlib.crc32(payload), "state": tree})
+        write_whole(path / "state.json", json.dumps(described))
 
     def load(self, component: Any, path: Path, **_: Any) -> None:
-        stored = json.loads((path / "state.json").read_text())
+        stored = verified(json.loads((path / "state.json").read_bytes()))
         payload = (path / "tensors.safetensors").read_bytes()
         if zlib.crc32(payload) != stored["crc32"]:
             raise ValueError("its tensors do not match their checksum")

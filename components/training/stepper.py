@@ -24,7 +24,8 @@ class Steppable(Protocol):
 class Phase:
     """Sum the `loss*` outputs of `losses`, go backward, step the optimisers, then step `after`.
 
-    `max_grad_norm` clips each of the optimisers' parameter groups by itself.
+    `max_grad_norm` clips each of the optimisers' parameter groups by itself, except a group that
+    has `"clip": False`.
 
     Example:
         >>> Phase(loss.qvalue_loss, [optimizer], [SoftUpdate(loss, tau=0.005)])  # doctest: +SKIP
@@ -44,7 +45,7 @@ class Phase:
         for optimizer in self.optimizers:
             if self.max_grad_norm is not None:
                 for group in optimizer.param_groups:
-                    if group["params"]:
+                    if group["params"] and group.get("clip", True):
                         clip_grad_norm_(group["params"], self.max_grad_norm, foreach=True)
             optimizer.step()
 

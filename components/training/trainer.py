@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from tensordict import TensorDict, TensorDictBase
-from torchrl.checkpoint import GlobalRNGState
 from torchrl.trainers import Trainer
 
 from offbeat.components.data.batches import Batches
@@ -22,6 +21,7 @@ from offbeat.components.training.averages import Averages
 from offbeat.components.training.capture import CapturedStepper
 from offbeat.components.training.checkpoints import Checkpoints
 from offbeat.components.training.metrics import MetricLog, check_logger
+from offbeat.components.training.random_state import RandomState
 from offbeat.components.training.run_folder import RunFolder
 from offbeat.components.training.stepper import PhasedStepper
 
@@ -126,7 +126,7 @@ class OfflineTrainer(Trainer):
         self._saved = 0
         self.register_module("batches", batches)
         self.register_module("averages", self._averages)
-        self.register_module("rng", GlobalRNGState())
+        self.register_module("rng", RandomState(next(stepper.loss.parameters()).device))
         if drawn_inside is None:
             self.register_op("process_optim_batch", lambda _: batches.sample())
         self.register_op("post_optim_complete_log", lambda _, metrics: self._averages.add(metrics))
@@ -136,6 +136,11 @@ class OfflineTrainer(Trainer):
     def updates(self) -> int:
         """How many have been made."""
         return int(self.collected_frames)
+
+    @property
+    def saved_updates(self) -> int:
+        """How many the last checkpoint holds."""
+        return self._saved
 
     def train(self) -> dict[str, float]:
         """Train to the end, and return the last value of every metric."""

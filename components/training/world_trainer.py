@@ -1,5 +1,6 @@
 """Fitting a world ensemble, by epochs, until no member improves."""
 
+import shutil
 from typing import Any
 
 import torch
@@ -19,6 +20,17 @@ from offbeat.components.training.trainer import Intervals, OfflineTrainer
 
 KEYS = ("observation", "action", ("next", "observation"), ("next", "reward"))
 NO_LIMIT = 10**9  # epochs
+
+
+class NothingLearnedError(DataError):
+    """Too few members of a world ensemble improved on their random weights."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(
+            f"{cause} Raise world.max_epochs or world.patience, try another world.lr, or check "
+            "that the observations and actions say something of the next step."
+        )
+        self.cause = cause
 
 
 def split(transitions: TensorDictBase, seed: int) -> tuple[TensorDictBase, TensorDictBase]:
@@ -87,10 +99,22 @@ class WorldTrainer(OfflineTrainer):
         self.register_module("stopping", self.stopping)
         self._max_epochs, self._judged = max_epochs, 0
 
-    def fit(self) -> WorldEnsemble:
-        """Every member at its best weights, ranked by its held-out error."""
+    def fit(self, elites: int = 1) -> WorldEnsemble:
+        """Return the members that improved, at their best weights and ranked by held-out error.
+
+        Raises `NothingLearnedError` if there are fewer of them than `elites`.
+        """
         self.train()
-        return self.stopping.ranked()
+        world = self.stopping.ranked()
+        if world.count < elites:
+            if self.folder:  # so that it can be fitted again there, with other settings
+                shutil.rmtree(self.folder.checkpoints, ignore_errors=True)
+            raise NothingLearnedError(
+                f"The world model did not learn: {world.count} of its "
+                f"{len(self.stopping.errors)} members improved on their random weights in "
+                f"{self.updates:,} batches, and {elites} must."
+            )
+        return world
 
     def _resume(self, folder: RunFolder) -> None:
         super()._resume(folder)

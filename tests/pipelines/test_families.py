@@ -10,7 +10,10 @@ from helpers import TINY, TINY_NEUBAY, metric_rows, neorl_arrays, offbeat
 from offbeat import load_policy
 from offbeat.components import find_task
 
-SMALL = {"swdg": TINY[2:], "neubay": (*TINY_NEUBAY[2:], "rollouts.buffer_rows=3000")}
+SMALL = {
+    "swdg": TINY[2:],
+    "neubay": (*TINY_NEUBAY[2:], "rollouts.buffer_rows=3000", "world.max_epochs=6"),
+}
 
 
 def train(pipeline, preset, path, task):

@@ -16,7 +16,7 @@ from helpers import ROOT, TINY, TINY_NEUBAY, offbeat, python
 from offbeat import OffbeatError, load_policy
 from offbeat.components.envs.spaces import with_vectors
 
-SMALL = {"swdg": TINY[2:], "neubay": TINY_NEUBAY[2:]}
+SMALL = {"swdg": TINY[2:], "neubay": (*TINY_NEUBAY[2:], "world.lr=0.02", "world.max_epochs=4")}
 TANK = ROOT / "examples" / "tank.py"
 
 

@@ -66,7 +66,7 @@ def test_each_preset_against_the_table(preset):
     assert (ours.gamma, ours.tau, ours.target, ours.temperature.initial) == (
         0.99,
         0.005,
-        "entering",
+        "previous",
         1,
     )
     assert ours.actor.lr == ours.critics.lr == ours.temperature.lr == 3e-4

@@ -83,7 +83,7 @@ def test_a_benchmarks_rule_and_step_limit_are_used(rank):
     ],
 )
 def test_a_mistake_is_named_before_any_fitting(labels, arguments, words, capsys):
-    rows = [f"0,{row},{row % 3},{row % 2},1\n" for row in range(20)]
+    rows = [f"0,{row},{row % 3},{row % 2},{row % 5}\n" for row in range(20)]
     Path("log.csv").write_text("".join(["episode,obs_1,obs_2,action,reward\n", *rows]))
     save("policy", **{"sizes": (2, 1)} | labels)
     with pytest.raises(SystemExit):

@@ -8,6 +8,7 @@ from unittest import mock
 
 import h5py
 import numpy as np
+import pytest
 import torch
 from tensordict import TensorDict
 
@@ -126,3 +127,34 @@ def metric_rows(run):
         for table in tables.rglob("*.csv")
         if table.parent.name != "time"
     }
+
+
+def small_plant(episodes=20, length=20):
+    """A log of a first-order plant under random actions, which pays for staying near 0."""
+    import pandas as pd
+
+    rng, steps = np.random.default_rng(0), []
+    state = rng.normal(size=episodes)
+    for step in range(length):
+        action = rng.uniform(-1, 1, episodes)
+        row = {"step": step, "obs_0": state, "action_0": action, "reward": -abs(state)}
+        steps.append(pd.DataFrame({"episode": range(episodes), **row}))
+        state = 0.9 * state + 0.3 * action + 0.02 * rng.normal(size=episodes)
+    return pd.concat(steps).sort_values(["episode", "step"], ignore_index=True)
+
+
+def on_plant(pipeline, *overrides):
+    """The arguments of a tiny `custom` run on plant.csv."""
+    tiny = {"swdg": TINY[2:], "neubay": (*TINY_NEUBAY[2:], "world.max_epochs=10")}[pipeline]
+    return (pipeline, "--config-name=custom", *tiny, "data.path=plant.csv", *overrides)
+
+
+def refusal(capsys, *arguments):
+    """What a command says as it exits with 1, which must not be a traceback."""
+    capsys.readouterr()
+    with pytest.raises(SystemExit) as stop:
+        offbeat(*arguments)
+    said = capsys.readouterr().err
+    assert stop.value.code == 1
+    assert "Traceback" not in said
+    return said

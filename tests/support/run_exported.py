@@ -25,8 +25,7 @@ def load(path):
     module = torch.export.load(path, extra_files=files).module()
 
     def call(inputs):
-        outputs = module(*map(torch.from_numpy, inputs.values()))
-        return [own.numpy() for own in (outputs if isinstance(outputs, tuple) else [outputs])]
+        return [output.numpy() for output in module(*map(torch.from_numpy, inputs.values()))]
 
     return call, json.loads(files["metadata.json"])
 
@@ -37,7 +36,8 @@ def play(call, inputs, observations, rewards):
     if "previous_reward" in given:
         given["previous_reward"] += 7  # the first step must ignore it
     for observation, reward in zip(observations, rewards, strict=True):
-        action, *state = call(given | {"observation": observation})
+        action, *state, valid = call(given | {"observation": observation})
+        assert valid.all()
         following = {"previous_reward": reward, "state": state and state[0]}
         given = {name: following.get(name) for name in given}
         yield action

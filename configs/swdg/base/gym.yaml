@@ -11,7 +11,7 @@ train:
 gamma: 0.99
 tau: 0.005
 eta: 1.0
-target: entering
+target: previous
 cloning: null
 max_q_samples: null
 multi_step: null

@@ -6,7 +6,6 @@ eval: {every: 5000}
 checkpoint: {every: 5000}
 tau: 0.01
 eta: 0.0
-target: previous
 multi_step: 5
 multi_step_from: 200000 # on fewer rows, the critics learn the noise of such targets by heart
 max_q_samples: null

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 
 from offbeat import load_dataset
 from offbeat.components import PolicySnapshot, find_task, profile_dataset, record
@@ -76,3 +77,22 @@ def test_random_mixed_and_medium_replicas_are_in_order(shared, robot):
     assert (np.diff([profile["quality"]["score"] for profile in profiles]) > 10).all()
     assert (np.diff([profile["coverage"]["actions"] for profile in profiles]) < -0.1).all()
     assert [profile["suggestion"]["method"] for profile in profiles] == ["neubay", "neubay", "swdg"]
+
+
+def test_wide_data_is_fitted_in_groups_and_its_jump_is_still_found(monkeypatch):
+    rng, widths, solve = np.random.default_rng(0), [], torch.linalg.lstsq
+    walk = rng.normal(size=(2000, 600)).cumsum(0)
+    walk[1200:] += 100
+    flags = {"terminals": np.zeros(2000), "timeouts": np.zeros(2000)}
+    steps = {"observations": walk, "actions": rng.normal(size=(2000, 1)), "rewards": walk[:, 0]}
+
+    def spy(inputs, *arguments, **options):
+        widths.append(inputs.shape[1])
+        return solve(inputs, *arguments, **options)
+
+    monkeypatch.setattr(torch.linalg, "lstsq", spy)
+    profile = profile_dataset(load_dataset(steps | flags))
+    assert (profile["jumps"]["rows"], max(widths)) == ([1199], 130)
+    spreads = np.linalg.eigvalsh(np.corrcoef(walk[:-1].T))
+    exact = spreads.sum() ** 2 / (spreads**2).sum()
+    assert profile["coverage"]["state_dimensions"] == pytest.approx(exact, rel=0.25)

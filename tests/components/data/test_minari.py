@@ -167,3 +167,16 @@ def test_a_hosted_dataset_is_downloaded_once_and_again_if_it_was_cut_off(store, 
     assert len(downloads) == 2
     with pytest.raises(OffbeatError, match="Minari has no tests/own-v1"):
         load_dataset("minari:tests/own-v1")
+
+
+def test_a_dataset_trains_without_a_simulator_that_cannot_be_made(monkeypatch, capsys):
+    collect(gymnasium.make("Pendulum-v1"))
+
+    def broken(*_, **__):
+        raise AssertionError
+
+    monkeypatch.setattr("gymnasium.envs.classic_control.PendulumEnv.__init__", broken)
+    offbeat(
+        "swdg", "--config-name=custom", *TINY[2:], "data.name=minari:tests/own-v0", "run_dir=run"
+    )
+    assert "(AssertionError). Training goes on without" in capsys.readouterr().err

@@ -108,7 +108,7 @@ def test_what_does_not_fit_is_refused():
 
 
 @pytest.mark.parametrize("tapes", [True, False])
-def test_the_journal_writes_only_new_rows_and_restores_the_last_two_states(tmp_path, tapes):
+def test_the_journal_writes_only_new_rows_and_restores_the_last_two_states(tmp_path, tapes, caplog):
     def make():
         return Journal(TapeBuffer(60, 2, 1, batch_size=200, tapes=tapes), tmp_path)
 
@@ -130,8 +130,10 @@ def test_the_journal_writes_only_new_rows_and_restores_the_last_two_states(tmp_p
         file["name"] for state, _ in saved for file in state["files"]
     }
     (tmp_path / state["files"][0]["name"]).write_bytes(b"cut off")
-    with pytest.raises(ValueError, match="checksum"):
-        make().load_state_dict(state)
+    restored = make()
+    restored.load_state_dict(state)
+    assert len(restored.buffer.held) == sum(file["rows"] for file in state["files"][1:])
+    assert "missing or damaged" in caplog.text
 
 
 @pytest.mark.parametrize("rows", [1, 7, 60, 64])

@@ -12,6 +12,7 @@ from torchrl.modules import Actor, LSTMModule
 from helpers import make_columns
 from offbeat import components as parts
 from offbeat.components.envs.imagined import Ending
+from offbeat.components.envs.rollouts import terminated_episodes
 from offbeat.components.envs.tasks import BANDIT
 
 COLUMNS = make_columns("....x.........x", successors=True)
@@ -226,3 +227,29 @@ def test_a_bandits_world_leaves_the_observation_alone():
         parts.WorldEnsemble(3, 0, 2, [4]), logged, [-1, -1], [1, 1], step_limit=100
     )
     assert not env.rollout(100)["next", "observation"].any()
+
+
+def test_a_rollout_from_a_terminal_step_brings_that_whole_logged_episode():
+    logged = parts.load_dataset(make_columns("..T...x.T"))[:]
+    env = parts.ImaginedEnv(
+        drifting_world(), logged, [-1.0], [1.0], step_limit=9, terminates=lambda o: o[:, 0] > 99
+    )
+    episodes = terminated_episodes(env, starts=torch.tensor([7, 1, 5, 2]))
+    assert episodes["next", "reward"][:, 0].tolist() == [7, 8, 0, 1, 2]
+    for key in ("terminated", "done"):
+        assert episodes["next", key][:, 0].tolist() == [False, True, False, False, True]
+    assert episodes["real"].all()
+
+    buffer, scalers = parts.TapeBuffer(5000, 2, 1, 2000), parts.Scalers(2, [-1.0], [1.0])
+    tape = parts.ImaginedBatches(env, swdg_policy(), scalers, buffer, rollouts=100).sample()
+    learned = tape["next", "reward"][tape["real"] & tape["next", "terminated"]]
+    assert set(learned.tolist()) == {2, 8}
+
+
+def test_the_threshold_is_measured_on_the_rows_that_the_world_learns_from():
+    world, logged = parts.WorldEnsemble(3, 2, 1, [4]), parts.load_dataset(make_columns("....T"))[:]
+    logged["observation"][-1] = 1000
+    uncertainty = world.uncertainty(logged)
+    calibration = parts.Calibration.measure(world, logged)
+    assert calibration.threshold == uncertainty[:-1].max().item()
+    assert calibration.mean == pytest.approx(uncertainty[:-1].mean().item())

@@ -83,7 +83,7 @@ def test_the_command_exports_a_trained_run(memory, tmp_path, capfd):
 def test_whole_actions_stay_whole_and_a_pt2_holds_no_pickle():
     policy, observations = untrained("swdg", whole=True), torch.randn(50, 3)
     parts.export_policy(policy, "p.pt2")
-    actions = torch.export.load("p.pt2").module()(observations)
+    actions, _ = torch.export.load("p.pt2").module()(observations)
     policy.deterministic = True
     assert torch.equal(actions, policy.act(observations))
     archive = zipfile.ZipFile("p.pt2")
@@ -97,3 +97,24 @@ def test_another_suffix_and_a_missing_extra_are_named(monkeypatch):
     with pytest.raises(OffbeatError, match=r"pip install \"\.\[onnx\]\""):
         parts.export_policy(untrained("swdg"), "policy.onnx")
     assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize("file", ["p.onnx", "p.pt2"])
+def test_a_row_that_is_not_finite_is_marked_and_keeps_its_state(file):
+    policy = untrained("lstm")
+    policy.scalers = parts.Scalers(3, [0], [100], levels=[[0, 30, 100]])
+    size = parts.export_policy(policy, file)["inputs"]["state"]
+    observation, reward, state = torch.randn(5, 3), torch.zeros(5, 1), torch.rand(5, size)
+    observation[0, 1], observation[1, 2], reward[2:4], state[3] = np.nan, np.inf, np.nan, 0
+    inputs = {"observation": observation, "previous_reward": reward, "state": state}
+    if file == "p.pt2":
+        outputs = torch.export.load(file).module()(*inputs.values())
+    else:
+        assert pytest.importorskip("onnx").load(file).ir_version == 8  # that of opset 18
+        session = pytest.importorskip("onnxruntime").InferenceSession(file)
+        outputs = map(torch.tensor, session.run(None, {k: v.numpy() for k, v in inputs.items()}))
+    action, next_state, valid = outputs
+    assert valid.flatten().tolist() == [0, 0, 0, 1, 1]  # an episode's first step reads no reward
+    assert action[:3].isnan().all()
+    assert set(action[3:].flatten().tolist()) <= {0, 30, 100}
+    assert torch.equal(next_state[:3], state[:3])

@@ -12,6 +12,7 @@ from offbeat.components import (
     Scalers,
     TanhGaussianActor,
 )
+from offbeat.components.modules.scalers import mean_and_scale
 
 
 @pytest.mark.parametrize(
@@ -61,3 +62,51 @@ def test_a_recurrent_policy_is_told_rewards_in_the_users_units():
         action, state = policy.act([1.0])
         outcomes.append((action, *policy.act([1.0], state, action, reward)))
     torch.testing.assert_close(*outcomes)
+
+
+def test_an_action_with_levels_takes_the_nearest_also_once_stored():
+    scalers = Scalers(1, [0, 0, 0], [3, 100, 1], levels=[[0, 2, 3], [0, 100], None])
+    Policy(TanhGaussianActor(1, 3, (8,)), scalers).save("policy")
+    scaled = torch.tensor([[-0.4, -0.1, 0.5], [-0.3, 0.1, 0], [0.7, 1, -1]])
+    expected = [[0, 0, 0.75], [2, 100, 0.5], [3, 100, 0]]
+    assert load_policy("policy").scalers.user_action(scaled).tolist() == expected
+
+
+def test_one_bad_cell_moves_no_scale_and_a_clean_column_has_the_plain_one():
+    rows = 20 + 3 * torch.randn(5000, 2)
+    plain = torch.std_mean(rows, dim=0, correction=0)[::-1]
+    assert all(map(torch.equal, mean_and_scale(rows), plain))
+    rows[77, 0] = -9999
+    torch.testing.assert_close(mean_and_scale(rows), plain, rtol=1e-3, atol=0)
+
+
+def test_a_nearly_constant_column_is_not_blown_up():
+    rows = torch.tensor([1.0, 0.0, 0.0, 0.0]).repeat(1000, 1)
+    rows[::2, 0] += 2**-23  # rounding
+    rows[5, 1], rows[:5, 2] = 3e-6, 400  # a blip, and a rare event
+    rows[:, 3] = 1e-7 * torch.randn(1000)  # a signal in small units
+    assert mean_and_scale(rows)[1].tolist() == pytest.approx([1, 1, 398, 1e-7], rel=0.1)
+
+
+@pytest.mark.parametrize("bad", [float("nan"), float("inf"), 1e300])
+def test_act_refuses_what_is_not_finite(bad):
+    scalers, names = Scalers(2, [0], [1]), {"observation_names": ["level", "flow"]}
+    with pytest.raises(OffbeatError, match="observation 'flow' is"):
+        Policy(TanhGaussianActor(2, 1, (8,)), scalers, **names).act({"level": 1, "flow": bad})
+    policy = RecurrentPolicy(RecurrentActor(HistoryEncoder(2, 1, LSTMMemory(8))), scalers)
+    action, state = policy.act([1.0, 2.0])
+    for name, arguments in {
+        "observation": ([1.0, bad], state, action, 0.0),
+        "state": ([1.0, 2.0], state * bad, action, 0.0),
+        "previous_action": ([1.0, 2.0], state, [bad], 0.0),
+        "previous_reward": ([1.0, 2.0], state, action, [bad]),
+    }.items():
+        with pytest.raises(OffbeatError, match=f"policy's {name} is"):
+            policy.act(*arguments)
+
+
+def test_act_refuses_to_turn_broken_weights_into_a_level():
+    policy = Policy(TanhGaussianActor(1, 1, (8,)), Scalers(1, [0], [9], levels=[[0, 9]]))
+    policy.network.head.bias.data.fill_(float("nan"))
+    with pytest.raises(OffbeatError, match="action is not finite"):
+        policy.act([1.0])

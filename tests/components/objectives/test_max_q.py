@@ -5,7 +5,7 @@ from helpers import random_batch
 from offbeat import components as parts
 
 
-def test_the_target_is_the_least_of_each_entering_critics_best_with_no_entropy():
+def test_the_target_is_the_least_of_each_delayed_critics_best_with_no_entropy():
     window, ensemble = parts.SlidingWindow(6, 4, 2), parts.ReluEnsemble(6, 4, 2, (8,))
     critics, actor = parts.WindowedEnsemble(ensemble, window), parts.TanhGaussianActor(4, 2, (8,))
     with torch.no_grad():
@@ -22,8 +22,8 @@ def test_the_target_is_the_least_of_each_entering_critics_best_with_no_entropy()
     actions = actor.get_dist(after.copy()).rsample((5,))
     best = [
         torch.cat([ensemble(after["observation"], action, j[None]) for action in actions]).amax(0)
-        for j in window.entering
+        for j in window.previous
     ]
-    expected = after["reward"] + 0.9 * ~after["terminated"] * torch.minimum(*best)[:, None]
+    expected = after["reward"] + 0.9 * ~after["terminated"] * torch.stack(best).amin(0)[:, None]
     torch.testing.assert_close(target, expected)
     assert loss.state_dict().keys() == parts.SWDGLoss(actor, critics).state_dict().keys()

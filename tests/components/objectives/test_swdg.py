@@ -104,7 +104,7 @@ def test_set_keys_renames_what_is_read():
     batch["next"].rename_key_("reward", "pay").rename_key_("terminated", "over")
     loss.set_keys(action=("logged", "u"), reward="pay", terminated="over")
     assert_close(seeded_loss(loss, batch), expected)
-    loss.make_value_estimator(gamma=0.9)
+    loss.make_value_estimator(gamma=0.9, target="entering")
     assert_close(seeded_loss(loss, batch), expected)
     with pytest.raises(ValueError, match="not an accepted"):
         loss.set_keys(colour="red")

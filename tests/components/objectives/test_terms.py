@@ -41,8 +41,8 @@ def test_targets_by_hand(critics, target, least):
 def test_forward_takes_the_target_from_the_target_weights(critics):
     halved = TensorDict.from_module(critics).data / 2
     out = parts.DelayedMinEstimator(critics, gamma=1.0)(transitions(), target_params=halved)
-    assert out["value_target"][:, 0].tolist() == [16, 16, 1]
-    assert out["advantage"][0, :, 0].tolist() == [-4, -34, -24, -14]
+    assert out["value_target"][:, 0].tolist() == [6, 6, 1]
+    assert out["advantage"][0, :, 0].tolist() == [-14, -44, -34, -24]
 
 
 def test_an_unknown_target_set_is_refused(critics):

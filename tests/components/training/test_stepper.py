@@ -5,7 +5,7 @@ from torch.testing import assert_close
 from torchrl.modules import IndependentNormal
 
 from helpers import random_batch
-from offbeat.components import Batches, Hardware, ReluEnsemble
+from offbeat.components import Batches, Hardware, Phase, ReluEnsemble
 from offbeat.components.modules import critic_groups
 from offbeat.components.training import hardware
 from small_agent import make_stepper
@@ -98,3 +98,11 @@ def test_auto_takes_bfloat16_only_where_it_is_in_hardware(monkeypatch, features,
     monkeypatch.setattr(hardware.torch.cpu, "get_capabilities", lambda: features)
     monkeypatch.setattr(hardware.torch.backends.mkldnn, "is_available", lambda: True)
     assert Hardware.choose("cpu", compile=False).precision == precision
+
+
+def test_a_group_can_be_exempt_from_clipping():
+    clipped, exempt = (torch.zeros(1, requires_grad=True) for _ in range(2))
+    optimizer = torch.optim.SGD([{"params": [clipped]}, {"params": [exempt], "clip": False}], lr=1)
+    (5 * (clipped + exempt)).backward()
+    Phase(None, [optimizer], max_grad_norm=1).step_optimizers()
+    assert (clipped.item(), exempt.item()) == pytest.approx((-1, -5))

@@ -200,3 +200,16 @@ def test_wandb_keeps_its_id_and_gets_each_step_once(tmp_path, monkeypatch):
     wandb.teardown()
     assert sent == [(sent[0][0], step, False, 0.9) for step in (3, 6, 9, 12)]
     assert list(tmp_path.glob(f"wandb/offline-run-*/run-{sent[0][0]}.wandb"))
+
+
+def test_wandb_gets_a_new_run_if_this_one_starts_again(tmp_path, monkeypatch):
+    import wandb
+
+    sent = []
+    monkeypatch.setattr(wandb.Run, "log", lambda run, _, step, commit: sent.append((run.id, step)))
+    with pytest.raises(ZeroDivisionError):
+        train(tmp_path, at={4: crash}, logger="wandb")  # before its first checkpoint
+    train(tmp_path, logger="wandb")
+    wandb.teardown()
+    assert [step for _, step in sent] == [3, 3, 6, 9, 12]
+    assert sent[0][0] != sent[1][0]

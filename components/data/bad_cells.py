@@ -1,0 +1,105 @@
+"""Finding the cells of a dataset that hold outliers, and cutting the episodes there."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from tensordict import TensorDictBase
+
+from offbeat.components.data.log import NAMED, name_rows
+from offbeat.components.outliers import GAP, usual_range
+
+ACTION_GAP = 1.0  # the logged extremes become the policy's limits, so a smaller gap already harms
+
+
+@dataclass(frozen=True)
+class BadCells:
+    """The outliers of one column."""
+
+    column: str
+    usual: tuple[float, float]
+    transitions: np.ndarray  # the indices of those that hold one
+    values: np.ndarray
+    is_successor: bool = False  # whether they are in `("next", "observation")`
+
+
+def find_bad_cells(
+    transitions: TensorDictBase,
+    observation_names: Sequence[str] | None = None,
+    action_names: Sequence[str] | None = None,
+    reward_name: str = "reward",
+) -> list[BadCells]:
+    """Return the outliers among the observations, the actions and the rewards, by column."""
+    observations, actions = (transitions[key].numpy() for key in ("observation", "action"))
+    observation_names = observation_names or [f"obs_{i}" for i in range(observations.shape[1])]
+    action_names = action_names or [f"action_{i}" for i in range(actions.shape[1])]
+    successors = transitions["next", "observation"].numpy()
+    found = [
+        *_outside(observations, observation_names),
+        *_outside(successors, observation_names, is_successor=True),
+        *_outside(actions, action_names, gap=ACTION_GAP),
+    ]
+    # A crash's penalty or a goal's bonus is of another size than a step's reward.
+    rewards, terminated = (transitions["next", key].numpy() for key in ("reward", "terminated"))
+    for kind in (terminated[:, 0], ~terminated[:, 0]):
+        if kind.any():
+            rows = np.flatnonzero(kind)
+            found += _outside(rewards[rows], [reward_name], rows=rows)
+    return found
+
+
+def describe_bad_cells(
+    found: Sequence[BadCells], source_rows: np.ndarray, successor_row: Callable[[int], int]
+) -> str:
+    """Name each column's first outliers by their rows in the source, and say what can be done."""
+    # A successor is also the next row's observation, unless it is an episode's final one.
+    named = {cells.column for cells in found if not cells.is_successor}
+    distinct = [cells for cells in found if not (cells.is_successor and cells.column in named)]
+    lines = ["These values lie absurdly far from the rest of their columns:"]
+    for cells in distinct[:NAMED]:
+        rows = source_rows[cells.transitions[:NAMED]].tolist()
+        rows = list(map(successor_row, rows)) if cells.is_successor else rows
+        lines.append(
+            f"  column '{cells.column}' holds {cells.values[0]:g}"
+            f"{' as a next observation' if cells.is_successor else ''} in "
+            f"{name_rows(rows, len(cells.values))}, and otherwise {cells.usual[0]:g} to "
+            f"{cells.usual[1]:g}"
+        )
+    if len(distinct) > NAMED:
+        lines.append(f"  and so do {len(distinct) - NAMED:,} more columns")
+    fix = (
+        "Mend them; or set data.outliers=cut to cut the episodes there, or "
+        "data.outliers=keep if they are real."
+    )
+    return "\n".join([*lines, fix])
+
+
+def cut_at(transitions: TensorDictBase, found: Sequence[BadCells]) -> np.ndarray:
+    """End an episode before each transition with a bad cell. Returns the indices of the others."""
+    is_bad = np.zeros(len(transitions), bool)
+    for cells in found:
+        is_bad[cells.transitions] = True
+    following = transitions["next"]
+    comes_before = torch.from_numpy(np.append(is_bad[1:], False)[:, None])
+    following["truncated"] |= comes_before & ~following["done"]
+    following["done"] |= comes_before
+    return np.flatnonzero(~is_bad)
+
+
+def _outside(
+    values: np.ndarray,
+    names: Sequence[str],
+    *,
+    gap: float = GAP,
+    rows: np.ndarray | None = None,
+    is_successor: bool = False,
+) -> Iterator[BadCells]:
+    """Yield the outliers of each column. `rows` says which transitions the values are of."""
+    low, high = usual_range(values, gap)
+    for column in np.flatnonzero((values.min(0) < low) | (values.max(0) > high)):
+        cells = values[:, column]
+        places = np.flatnonzero((cells < low[column]) | (cells > high[column]))
+        indices = places if rows is None else rows[places]
+        limits = (float(low[column]), float(high[column]))
+        yield BadCells(names[int(column)], limits, indices, cells[places], is_successor)
