@@ -61,7 +61,8 @@ class FastReluEnsemble(ReluEnsemble):
 
     @property
     def _stacks(self) -> list[Tensor]:
-        return [*self.weights, *self.biases]
+        # The compiler of PyTorch 2.11 can loop over a ParameterList, but cannot unpack one with *.
+        return [stack for stacks in (self.weights, self.biases) for stack in stacks]
 
     def _group_size(self, inputs: Tensor, members: Tensor) -> int | None:
         """None for all at once."""
