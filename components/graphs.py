@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -92,14 +93,38 @@ class Recorder:
         gc.disable()  # freeing another graph would spoil this one
         try:
             with self.aside():
-                graph = torch.cuda.CUDAGraph()
-                for generator in generators:
-                    graph.register_generator_state(generator)
-                with torch.cuda.graph(graph, stream=self._stream):
-                    yield graph.replay
+                graph = _new_graph(generators)
+                try:
+                    with torch.cuda.graph(graph, stream=self._stream):
+                        yield graph.replay
+                except RuntimeError:
+                    if torch.__version__ < "2.12":
+                        _release_generators(generators)
+                    raise
         finally:
             if was_collecting:
                 gc.enable()
+
+
+def _new_graph(generators: Sequence[torch.Generator]) -> torch.cuda.CUDAGraph:
+    graph = torch.cuda.CUDAGraph()
+    if torch.__version__ < "2.14":  # later versions find the generators by themselves
+        for generator in generators:
+            graph.register_generator_state(generator)
+    return graph
+
+
+def _release_generators(generators: Sequence[torch.Generator]) -> None:
+    """Record an empty graph, so that `generators` and the default one can draw again.
+
+    In PyTorch 2.11, a generator leaves capture mode only when a capture ends well. After a
+    failed one, every draw outside a graph raises an error.
+    """
+    graph = _new_graph(generators)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The CUDA Graph is empty")
+        graph.capture_begin()
+        graph.capture_end()
 
 
 def recorder_for(device: torch.device) -> Recorder | None:
