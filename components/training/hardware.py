@@ -9,12 +9,16 @@ import torch
 from offbeat.components.errors import SettingError
 from offbeat.components.memory import free_memory
 
+GPU_ADVICE = "Check that the GPU is free and that this build of PyTorch supports it"
+
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Hardware:
     """Where and how to compute, with every `auto` settled.
+
+    Choosing a GPU turns cuDNN's TF32 off for the whole process, so that an LSTM stays in float32.
 
     Example:
         >>> Hardware.choose(device="cpu", precision="fp32", compile=False)
@@ -33,7 +37,10 @@ class Hardware:
             raise SettingError(f"precision must be auto, fp32 or bf16, not {precision}.")
         if compile not in ("auto", True, False):
             raise SettingError(f"compile must be auto, true or false, not {compile}.")
-        chosen = _device(device)
+        chosen = _best_device() if device == "auto" else _named_device(device)
+        if chosen.type == "cuda":
+            # Setting `cudnn.rnn.fp32_precision` instead would make `cudnn.flags()` raise an error.
+            torch.backends.cudnn.allow_tf32 = False
         if precision == "auto":
             precision = "bf16" if has_bfloat16(chosen) else "fp32"
         elif precision == "bf16" and not has_bfloat16(chosen):
@@ -77,10 +84,23 @@ def has_bfloat16(device: torch.device) -> bool:
     return has_instructions and torch.backends.mkldnn.is_available()
 
 
-def _device(name: str) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+def _best_device() -> torch.device:
+    """Return the first GPU if PyTorch can compute on it, and otherwise the CPU."""
+    if not torch.cuda.is_available():
+        return torch.device("cpu")
+    if obstacle := _obstacle_to_computing(torch.device("cuda")):
+        logger.warning("Running on the CPU: %s. %s.", obstacle, GPU_ADVICE)
+        return torch.device("cpu")
+    return torch.device("cuda")
+
+
+def _named_device(name: str) -> torch.device:
     kind, _, index = name.partition(":")
+    if kind == "mps":
+        raise SettingError(
+            f"device={name} is not supported: the optimisers, schedules and metrics keep float64 "
+            "tensors on the device, and Apple's GPUs have no float64. Set device=cpu."
+        )
     if name != "cpu" and not (name == "cuda" or (kind == "cuda" and index.isdecimal())):
         raise SettingError(f"device must be auto, cpu, cuda or cuda:N, not {name}.")
     if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
@@ -88,7 +108,18 @@ def _device(name: str) -> torch.device:
             f"device={name}, but PyTorch {torch.__version__} sees {torch.cuda.device_count()} "
             "GPUs. Install a CUDA build of PyTorch on a machine with one, or set device=cpu."
         )
+    if kind == "cuda" and (obstacle := _obstacle_to_computing(torch.device(name))):
+        raise SettingError(f"device={name}, but {obstacle}. {GPU_ADVICE}, or set device=cpu.")
     return torch.device(name)
+
+
+def _obstacle_to_computing(device: torch.device) -> str | None:
+    """Run one kernel. PyTorch also lists GPUs that its build has no code for."""
+    try:
+        torch.ones(1, device=device).exp().item()
+    except RuntimeError as error:
+        return f"PyTorch {torch.__version__} cannot compute on the GPU ({_first_line(error)})"
+    return None
 
 
 def _obstacle_to_compiling(device: torch.device) -> str | None:
@@ -96,5 +127,9 @@ def _obstacle_to_compiling(device: torch.device) -> str | None:
     try:
         torch.compile(lambda x: x.exp() + 1, dynamic=False)(torch.zeros(64, device=device))
     except RuntimeError as error:
-        return f"torch.compile does not work here ({str(error).strip().splitlines()[0]})"
+        return f"torch.compile does not work here ({_first_line(error)})"
     return None
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]
