@@ -57,16 +57,18 @@ class LSTMMemory(Memory):
     def __init__(self, width: int = 256) -> None:
         super().__init__(width, state_size=2 * width)
         self.arguments = {"width": width}
-        self.lstm = nn.LSTM(width, width)
+        self.lstm = _StationaryLSTM(width, width)
 
     def step(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        weights = (getattr(self.lstm, f"{name}_l0") for name in _LSTM_WEIGHTS)
-        hidden, cell = torch.lstm_cell(inputs, state.chunk(2, dim=-1), *weights)
+        hidden, cell = torch.lstm_cell(inputs, state.chunk(2, dim=-1), *self.lstm.layer_weights())
         return inputs + hidden, torch.cat([hidden, cell], dim=-1)
 
     @torch.compiler.disable  # the episodes' lengths decide the shapes
     def forward(self, inputs: Tensor, is_init: Tensor) -> Tensor:
-        """Episodes of about one length are padded into a batch. One batch could be all padding."""
+        """Run the LSTM on padded batches, each of episodes of about one length.
+
+        Their shapes depend on `is_init`, so on a GPU each call waits once, to read it.
+        """
         rows, padded = len(inputs), []
         starts = [0, *(is_init[1:].nonzero().flatten() + 1).tolist()]
         place, done = torch.empty(rows, dtype=torch.int64), 0
@@ -77,14 +79,46 @@ class LSTMMemory(Memory):
                 (first + time).clamp(max=rows - 1),
                 time < lengths,
             )  # [longest, episodes]
-            batch = inputs.index_select(0, index.flatten().to(inputs.device))
-            padded.append(self.lstm(batch.view(*index.shape, -1))[0].flatten(0, 1))
+            batch = inputs.index_select(0, index.flatten().to(inputs.device, non_blocking=True))
+            padded.append(self.lstm(batch.view(*index.shape, -1)).flatten(0, 1))
             place[index[inside]] = done + inside.flatten().nonzero().flatten()
             done += index.numel()
-        return inputs + torch.cat(padded).index_select(0, place.to(inputs.device))
+        return inputs + torch.cat(padded).index_select(
+            0, place.to(inputs.device, non_blocking=True)
+        )
 
 
-_LSTM_WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
+class _StationaryLSTM(nn.LSTM):
+    """A one-layer LSTM whose weights stay at their addresses, which a CUDA graph may have recorded.
+
+    cuDNN wants the weights in one block of memory. `nn.LSTM` moves them into a new block whenever
+    target weights are swapped in or out. This one gives cuDNN a copy.
+    """
+
+    def flatten_parameters(self) -> None:
+        """Leave the weights where they are."""
+
+    def layer_weights(self) -> list[Tensor]:
+        names = ("weight_ih_l0", "weight_hh_l0", "bias_ih_l0", "bias_hh_l0")
+        return [getattr(self, name) for name in names]
+
+    def forward(self, inputs: Tensor) -> Tensor:  # type: ignore[override]
+        """Return the outputs [T, B, width] for inputs [T, B, width], from a state of zero."""
+        weights = self.layer_weights()
+        block = torch.cat([weight.flatten() for weight in weights])
+        parts = block.split([weight.numel() for weight in weights])
+        zero = inputs.new_zeros(1, inputs.shape[1], self.hidden_size)
+        return torch.lstm(
+            inputs,
+            (zero, zero),
+            [part.view_as(weight) for part, weight in zip(parts, weights, strict=True)],
+            has_biases=True,
+            num_layers=1,
+            dropout=0.0,
+            train=torch.is_grad_enabled(),
+            bidirectional=False,
+            batch_first=False,
+        )[0]
 
 
 def _by_length(starts: list[int], rows: int) -> list[list[tuple[int, int]]]:

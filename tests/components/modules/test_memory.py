@@ -2,6 +2,7 @@ import math
 
 import pytest
 import torch
+from tensordict import TensorDict
 from torch.testing import assert_close
 
 import plain_neubay as plain
@@ -46,6 +47,25 @@ def test_a_ragged_tape_is_hardly_padded():
     memory.lstm.register_forward_pre_hook(lambda _, x: computed.append(x[0].shape[:2].numel()))
     memory(torch.zeros(2048, 4), starts([1000] + [8] * 131))
     assert computed == [1000, 1048]
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+@pytest.mark.filterwarnings("error:RNN module weights")
+def test_swapping_target_weights_into_an_lstm_moves_no_weight(device, monkeypatch):
+    def move_as_on_a_gpu(lstm):
+        for weight in lstm.parameters():
+            weight.data = weight.data.clone()
+
+    if device == "cpu":
+        monkeypatch.setattr(torch.nn.LSTM, "flatten_parameters", move_as_on_a_gpu)
+    memory, other = LSTMMemory(4).to(device), LSTMMemory(4).to(device)
+    recorded = [weight.detach() for weight in memory.parameters()]  # as a graph holds them
+    tape = torch.randn(9, 4, device=device), starts([4, 5]).to(device)
+    own_outputs = memory(*tape)
+    with TensorDict.from_module(other).to_module(memory, preserve_module_state=False):
+        assert_close(memory(*tape), other(*tape))
+    assert_close(memory(*tape), own_outputs)
+    assert [w.data_ptr() for w in memory.parameters()] == [w.data_ptr() for w in recorded]
 
 
 def test_the_lru_starts_as_published():
