@@ -15,7 +15,7 @@ from torchrl.envs import ModelBasedEnvBase, step_mdp
 from torchrl.modules import RandomPolicy
 
 from offbeat.components.data.episodes import history_ends, is_first_attempt, steps_since
-from offbeat.components.envs.termination import Rule, judge, require_rule
+from offbeat.components.envs.termination import Rule, judge, require_rule, rule_for_device
 from offbeat.components.modules.world import WorldEnsemble
 
 AnyPolicy = Callable[[TensorDictBase], TensorDictBase]
@@ -43,7 +43,8 @@ class ImaginedEnv(ModelBasedEnvBase):
     Args:
         transitions: logged episodes in order, such as `dataset[:]`.
         step_limit: truncates an episode, its real prefix included.
-        terminates: the task's rule. Only this stops bootstrapping.
+        terminates: the task's rule. Only this stops bootstrapping. One that fails on a GPU is run
+            on the CPU.
         threshold: truncates after a step whose U exceeds it.
         horizon: truncates after this many imagined steps.
         penalty: `reward` is lowered by penalty × U. `previous_reward` stays plain.
@@ -79,6 +80,9 @@ class ImaginedEnv(ModelBasedEnvBase):
         super().__init__(world, device=world.input_mean.device)
         transitions = transitions[:]  # also of a dataset
         require_rule(terminates, transitions)
+        if terminates is not None:
+            some_rows = transitions["next", "observation"][:8].to(self.device)
+            terminates = rule_for_device(terminates, some_rows)
         self._readers: tuple[Any, ...] = ()
         self.step_limit, self.terminates, self.threshold = step_limit, terminates, threshold
         self.horizon, self.penalty = horizon, penalty

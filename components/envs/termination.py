@@ -1,5 +1,6 @@
 """When an imagined episode has terminated, and how well a rule agrees with the logged flags."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -7,8 +8,9 @@ from typing import Self
 
 import torch
 from tensordict import TensorDictBase
-from torch import Tensor
+from torch import Tensor, nn
 
+from offbeat.components import devices
 from offbeat.components.data.columns import BLOCK_ROWS
 from offbeat.components.envs.mazes import MAZES
 from offbeat.components.envs.tasks import find_task
@@ -17,6 +19,8 @@ from offbeat.components.modules.terminals import LearnedTermination
 
 # From raw next observations [N, S] to flags [N]; or one that was learned.
 Rule = Callable[[Tensor], Tensor] | LearnedTermination
+
+logger = logging.getLogger(__name__)
 
 
 def hopper_fell(observation: Tensor) -> Tensor:
@@ -81,6 +85,33 @@ def judge(rule: Rule, steps: TensorDictBase) -> Tensor:
             f"{tuple(rows.shape)}, this one gave {flags.dtype} of shape {tuple(flags.shape)}."
         )
     return flags.to(rows.device, torch.bool).reshape(*following.shape[:-1], 1)
+
+
+def rule_for_device(rule: Rule, observations: Tensor) -> Rule:
+    """Return `rule` in a form that accepts observations on the device of these, [N, S].
+
+    The rule is tried on them. If it fails on a GPU, as one that uses NumPy or a CPU tensor does,
+    it is given a copy in main memory from then on.
+    """
+    if isinstance(rule, nn.Module):
+        rule.to(observations.device)
+    if devices.on_host(observations) or isinstance(rule, LearnedTermination):
+        return rule
+    try:
+        rule(observations.clone())
+    except Exception as error:  # the user's code may raise anything
+        logger.warning(
+            "The termination rule runs on the CPU, which is slower. On the GPU: %s", error
+        )
+        return partial(_call_on_host, rule.cpu() if isinstance(rule, nn.Module) else rule)
+    return rule
+
+
+def _call_on_host(rule: Rule, observations: Tensor) -> Tensor:
+    # Refuse before CUDA does, so that the recording ends in good order.
+    if observations.is_cuda and torch.cuda.is_current_stream_capturing():
+        raise RuntimeError("the termination rule runs on the CPU")
+    return rule(observations.cpu())
 
 
 def require_rule(rule: Rule | None, transitions: TensorDictBase) -> None:

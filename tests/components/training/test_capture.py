@@ -139,6 +139,41 @@ def test_what_cannot_be_recorded_runs_as_it_is(monkeypatch, caplog):
     assert "no CUDA graph" in caplog.text
 
 
+class OnGpu(torch.Tensor):
+    """A CPU tensor that, like a GPU's, must be copied before NumPy can read it."""
+
+    def numpy(self):
+        raise TypeError("can't convert cuda:0 device type tensor to numpy")
+
+    def cpu(self):
+        return self.as_subclass(torch.Tensor)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_a_numpy_termination_rule_runs_on_the_host_with_no_graph(device, monkeypatch, caplog):
+    monkeypatch.setattr(torch, "randn_like", torch.zeros_like)
+    logged = parts.load_dataset(parts.record("Pendulum-v1", 200))[:]
+    world = parts.WorldEnsemble(3, 3, 1, (8,)).to(device)
+    policy = parts.Policy(parts.TanhGaussianActor(3, 1, [4]), parts.Scalers(3, [-2.0], [2.0]))
+    if device == "cpu":
+        act_as_a_gpu(monkeypatch)
+        logged["next", "observation"] = logged["next", "observation"].as_subclass(OnGpu)
+        for scaler in world.buffers():  # so that the predictions are of that class too
+            scaler.__class__ = OnGpu
+
+    def endings(rule):
+        torch.manual_seed(0)
+        env = parts.ImaginedEnv(world, logged, [-2.0], [2.0], step_limit=20, terminates=rule)
+        return parts.imagine(env, policy.to(device), 30, UnrollCaptured()).endings.tolist()
+
+    expected = endings(lambda observation: observation[:, 0] > 0.5)
+    assert len(set(expected)) > 1
+    assert not caplog.text
+    assert endings(lambda observation: observation.numpy()[:, 0] > 0.5) == expected
+    assert "runs on the CPU" in caplog.text
+    assert "no CUDA graph" in caplog.text
+
+
 def test_the_twin_catches_a_count_that_is_kept_in_python(monkeypatch):
     act_as_a_gpu(monkeypatch)
     counts = iter(range(9))
