@@ -4,6 +4,7 @@ import io
 import logging
 import math
 import os
+import shlex
 import shutil
 import signal
 import sys
@@ -13,6 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr
 from dataclasses import dataclass, field
 from typing import Any, TextIO
+from unittest import mock
 
 import torch
 from hydra.core.config_store import ConfigStore
@@ -23,26 +25,61 @@ from hydra.experimental.callback import Callback
 from hydra.types import RunMode
 from hydra_plugins.hydra_submitit_launcher.config import LocalQueueConf, SlurmQueueConf
 from joblib import effective_n_jobs
-from omegaconf import DictConfig
+from omegaconf import II, DictConfig, OmegaConf
 from torchrl.checkpoint import StopOnSignal
 
 from offbeat.components.errors import StopRequested
+from offbeat.components.training.signals import PatientStop
 
 HOUR, YEAR = 60, 365 * 24 * 60  # in minutes
 
 log = logging.getLogger("offbeat.pipelines")
 
 
+@dataclass
+class LocalQueue(LocalQueueConf):
+    """The settings of `submitit_local`, with the shell commands to run before each job."""
+
+    setup: list[str] = field(default=II("local_setup:"))
+
+
 def register_launchers() -> None:
-    """As they come, submitit's launchers give a job one hour, and Slurm's never requeues it."""
+    """Give submitit's launchers defaults that suit training.
+
+    As they come, they end a job after one hour, Slurm's never requeues it, and the local one hides
+    every GPU.
+    """
+    OmegaConf.register_new_resolver("local_setup", _local_setup, replace=True)
+    OmegaConf.register_new_resolver("default_unless", _default_unless, replace=True)
     launchers = {
-        "submitit_local": LocalQueueConf(timeout_min=YEAR),
+        "submitit_local": LocalQueue(timeout_min=YEAR),
         "submitit_slurm": SlurmQueueConf(
-            timeout_min=4 * HOUR, max_num_timeout=100, cpus_per_task=4, mem_gb=16
+            timeout_min=4 * HOUR,
+            max_num_timeout=100,
+            cpus_per_task=II("default_unless:4,cpus_per_gpu"),
+            mem_gb=II("default_unless:16,mem,mem_per_cpu,mem_per_gpu"),
         ),
     }
     for name, defaults in launchers.items():
         ConfigStore.instance().store(name, defaults, group="hydra/launcher")
+
+
+def _default_unless(default: int, *rivals: str, _parent_: DictConfig) -> int | None:
+    """Return `default`, unless the user has set an option that Slurm refuses beside it."""
+    additional = {str(name).replace("-", "_") for name in _parent_.additional_parameters}
+    is_set = any(name in additional or _parent_.get(name) is not None for name in rivals)
+    return None if is_set else default
+
+
+def _local_setup(*, _parent_: DictConfig) -> list[str]:
+    """Return commands that show a local job this process's GPUs, unless `gpus_per_node` is set."""
+    if _parent_.gpus_per_node is not None:
+        return []
+    # submitit finds a job by its shell's process id. With no trap, the job may replace the shell.
+    keep_shell = "trap : EXIT"
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+        return [keep_shell, "unset CUDA_VISIBLE_DEVICES"]
+    return [keep_shell, f"export CUDA_VISIBLE_DEVICES={shlex.quote(visible)}"]
 
 
 class Announce(Callback):
@@ -97,7 +134,7 @@ class Sweep:
             with _labelled(f"job {hydra.job.num}"):
                 job()
         elif launcher in ("LocalLauncher", "SlurmLauncher"):
-            if threads := hydra.launcher.cpus_per_task:
+            if threads := hydra.launcher.cpus_per_task or hydra.launcher.get("cpus_per_gpu"):
                 torch.set_num_threads(threads)
             elif launcher == "LocalLauncher":  # which starts every job at once
                 self._share_threads(jobs)
@@ -135,15 +172,16 @@ def _save_before_requeuing(job: Callable[[], None]) -> None:
     def save_first(number: int, frame: Any) -> None:
         pending.set()
         trainer = signal.getsignal(signal.SIGTERM)
-        if not isinstance(trainer, StopOnSignal):
-            requeue(number, frame)
-        elif not trainer.requested:
+        if isinstance(trainer, StopOnSignal):
             trainer(signal.SIGTERM, frame)
+        else:
+            requeue(number, frame)
 
     signal.signal(signal.SIGUSR2, save_first)
     while True:
         try:
-            return job()
+            with mock.patch("torchrl.trainers.trainers.StopOnSignal", PatientStop):
+                return job()
         except StopRequested as stop:
             if stop.signal_number != signal.SIGTERM:
                 raise

@@ -10,11 +10,16 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import hydra
 import psutil
 import pytest
+import submitit
+from hydra.core.plugins import Plugins
 
-from helpers import ROOT, TINY, metric_rows, offbeat, python, write_hdf5
-from offbeat.components import record
+from helpers import ROOT, TINY, metric_rows, offbeat, python, random_batch, write_hdf5
+from offbeat.components import Batches, OfflineTrainer, RunFolder, record
+from offbeat.pipelines import sweeps
+from small_agent import make_stepper
 
 SCRIPT = ROOT / "pipelines" / "swdg.py"
 SWEEP = ("-m", "preset=quickstart", *TINY[1:])
@@ -66,6 +71,79 @@ def test_a_launcher_that_cannot_start_says_why(launcher, words, monkeypatch):
     monkeypatch.setenv("PATH", "")
     with pytest.raises(SystemExit, match=words):
         offbeat("swdg", *SWEEP, "seed=0,1", *launcher)
+
+
+def launcher_options(name, *overrides):
+    Plugins.instance()  # its first use registers the launchers' own defaults
+    sweeps.register_launchers()
+    overrides = [f"hydra/launcher={name}", *overrides]
+    with hydra.initialize(version_base="1.3"):
+        return hydra.compose(overrides=overrides, return_hydra_config=True).hydra.launcher
+
+
+@pytest.mark.parametrize(
+    ("override", "asked"),
+    [
+        ("hydra.launcher.partition=gpu", (16, 4)),
+        ("hydra.launcher.mem_gb=32", (32, 4)),
+        ("hydra.launcher.mem_per_gpu=20G", (None, 4)),
+        ("hydra.launcher.mem_per_cpu=2G", (None, 4)),
+        ("+hydra.launcher.additional_parameters.mem-per-cpu=2G", (None, 4)),
+        ("hydra.launcher.cpus_per_gpu=8", (16, None)),
+    ],
+)
+def test_slurms_defaults_yield_to_the_options_that_they_conflict_with(override, asked):
+    options = launcher_options("submitit_slurm", override)
+    assert (options.mem_gb, options.cpus_per_task) == asked
+
+
+@pytest.mark.parametrize(
+    ("visible", "overrides", "seen"),
+    [
+        (None, [], "unset"),
+        ("2,GPU-a b;'c", [], "2,GPU-a b;'c"),
+        ("", [], ""),
+        (None, ["hydra.launcher.gpus_per_node=2"], "0,1"),
+    ],
+)
+def test_a_local_submitit_job_sees_the_gpus_of_the_sweep(monkeypatch, visible, overrides, seen):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    if visible is not None:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    options = launcher_options("submitit_local", *overrides)
+    executor = submitit.LocalExecutor("jobs")
+    executor.update_parameters(setup=list(options.setup), gpus_per_node=options.gpus_per_node or 0)
+    assert executor.submit(os.getenv, "CUDA_VISIBLE_DEVICES", "unset").result() == seen
+
+
+def train_under_signals(*numbers):
+    """Train as a submitit job that gets these signals in its third update. Requeuing exits."""
+
+    def send_signals():
+        if trainer.updates == 3:
+            for number in numbers:
+                signal.raise_signal(number)
+
+    with RunFolder("run") as folder:
+        trainer = OfflineTrainer(make_stepper(), Batches(random_batch()), updates=9, folder=folder)
+        trainer.register_op("pre_steps_log", lambda _: send_signals())
+        before = signal.signal(signal.SIGUSR2, lambda *_: sys.exit("requeued"))
+        try:
+            sweeps._save_before_requeuing(trainer.train)
+        finally:
+            signal.signal(signal.SIGUSR2, before)
+
+
+@pytest.mark.parametrize("names", ["USR2 TERM", "TERM TERM USR2", "USR2 USR2"])
+def test_further_signals_from_slurm_abort_neither_the_save_nor_the_requeuing(names):
+    with pytest.raises(BaseException, match="requeued"):
+        train_under_signals(*(signal.Signals[f"SIG{name}"] for name in names.split()))
+    assert list(Path("run/checkpoints").glob("*3"))
+
+
+def test_a_second_ctrl_c_still_interrupts_a_submitit_job():
+    with pytest.raises(KeyboardInterrupt, match="twice"):
+        train_under_signals(signal.SIGINT, signal.SIGINT)
 
 
 def test_joblib_divides_the_threads_and_does_only_what_is_missing(tmp_path):
