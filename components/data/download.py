@@ -9,14 +9,12 @@ from functools import cache
 from importlib.resources import files
 from pathlib import Path
 
-import pooch
 from filelock import FileLock, Timeout
 
+from offbeat.components.data.transfer import TransferError, transfer
 from offbeat.components.errors import DataError
-from offbeat.components.files import atomic
 
 MIRROR = "https://huggingface.co/datasets/imone/D4RL/resolve/main/"
-TIMEOUT = (3, 10)  # seconds to connect, and seconds of silence
 
 logger = logging.getLogger(__name__)
 
@@ -89,27 +87,33 @@ def fetch(name: str) -> Path:
 
 
 def _download(name: str, download: Download, path: Path) -> None:
-    failures = []
+    """Try each host in turn. What has arrived is kept, for the next host or the next command."""
+    partial, failures = path.with_name(f".{path.name}.partial"), []
     mirrors = [MIRROR + download.file_name] if download.publisher == "D4RL" else []
     for url in (download.url, *mirrors):
         logger.info("Downloading %s", url)
         try:
-            with atomic(path) as partial:
-                pooch.HTTPDownloader(progressbar=True, timeout=TIMEOUT)(url, str(partial), None)
-                if not download.matches(partial):
-                    raise DataError("it sent a file with the wrong checksum")
-            return
-        except DataError as error:
+            _transfer_verified(url, download, partial)
+        except TransferError as error:
             failures.append(f"  {url}: {error}")
-        except OSError as error:
-            if error.errno is not None:  # the disk's fault: `requests` sets no number
-                raise
-            response = getattr(error, "response", None)
-            reason = type(error).__name__ if response is None else f"HTTP {response.status_code}"
-            failures.append(f"  {url}: {reason}")
+        else:
+            partial.replace(path)
+            return
+    if partial.exists():
+        failures.append(f"The same command resumes after {partial.stat().st_size:,} bytes.")
     size = f"{download.size / 1e6:.0f} MB, " if download.size else ""
     raise DataError(
         "\n".join([f"Could not download {name}:", *failures])
         + f"\nGet {download.file_name} ({size}{download.checksum}) "
         f"by other means and put it at {path}, or give a local file's path (data.path=FILE)."
     )
+
+
+def _transfer_verified(url: str, download: Download, partial: Path) -> None:
+    # Bytes from an earlier host or command may be the wrong ones, so this host gets a fresh try.
+    for _ in range(2 if partial.exists() else 1):
+        transfer(url, partial)
+        if download.matches(partial):
+            return
+        partial.unlink()
+    raise TransferError("it sent a file with the wrong checksum")

@@ -1,5 +1,6 @@
 import csv
 import hashlib
+import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -11,28 +12,37 @@ import pytest
 
 from helpers import make_columns, neorl_arrays, write_hdf5
 from offbeat import OffbeatError, load_dataset
-from offbeat.components.data import download
+from offbeat.components.data import download, transfer
 from offbeat.components.envs.tasks import BENCHMARKS
 
 NAME = "hopper-medium-v2"
 
 
 class Handler(BaseHTTPRequestHandler):
+    """Answers as `server.behaviour` says for the host. A list has an entry for each request."""
+
     def do_GET(self):
         host = self.path.split("/")[1]
+        start = int(self.headers.get("Range", "bytes=0-")[6:-1])
         self.server.requests.append(host)
+        self.server.starts.append(start)
         behaviour, content = self.server.behaviour[host], self.server.content
-        if behaviour == "missing":
-            return self.send_error(404)
+        if isinstance(behaviour, list):
+            behaviour = behaviour.pop(0)
+        if behaviour in ("missing", "busy"):
+            return self.send_error(404 if behaviour == "missing" else 503)
+        if start >= len(content):
+            return self.send_error(416)
         time.sleep({"slow": 0.2, "silent": 1.5}.get(behaviour, 0))
         if behaviour == "silent":
             return None
-        self.send_response(200)
-        self.send_header("Content-Length", str(len(content)))
+        is_whole = behaviour.endswith("no ranges")
+        body = (content[::-1] if behaviour == "wrong" else content)[0 if is_whole else start :]
+        self.send_response(200 if is_whole else 206)
+        self.send_header("Content-Length", str(len(body)))
         self.end_headers()
-        return self.wfile.write(
-            {"cut": content[:100], "wrong": content[::-1]}.get(behaviour, content)
-        )
+        self.wfile.write(body[:100] if behaviour.startswith(("cut", "stall")) else body)
+        return time.sleep(1.5 if behaviour == "stall" else 0)
 
     def log_message(self, *_):
         pass
@@ -43,7 +53,7 @@ def server(tmp_path, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.content = write_hdf5(tmp_path / "served.hdf5", make_columns("...T")).read_bytes()
         server.behaviour, server.requests = {"official": "good", "mirror": "good"}, []
-        server.file = tmp_path / "d4rl" / "hopper_medium-v2.hdf5"
+        server.starts, server.file = [], tmp_path / "d4rl" / "hopper_medium-v2.hdf5"
         root, digest = f"http://127.0.0.1:{server.server_port}", hashlib.sha256(server.content)
         entry = download.Download(
             f"{root}/official/{server.file.name}",
@@ -52,7 +62,9 @@ def server(tmp_path, monkeypatch):
         )
         monkeypatch.setitem(download.catalogue(), NAME, entry)
         monkeypatch.setattr(download, "MIRROR", f"{root}/mirror/")
-        monkeypatch.setattr(download, "TIMEOUT", (1, 1))
+        monkeypatch.setattr(transfer, "TIMEOUT", (1, 1))
+        monkeypatch.setattr(transfer, "PAUSES", (0, 0))
+        monkeypatch.setattr(transfer, "CHUNK_BYTES", 50)
         monkeypatch.setenv("D4RL_DATASET_DIR", str(server.file.parent))
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
@@ -67,11 +79,58 @@ def test_a_file_is_fetched_once_with_progress_and_known_by_its_checksum(server, 
     assert "100%" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("fault", ["missing", "cut", "wrong", "silent"])
+@pytest.mark.parametrize("fault", ["missing", "wrong", "silent"])
 def test_the_mirror_is_second_choice(server, fault):
     server.behaviour["official"] = fault
     assert download.fetch(NAME).read_bytes() == server.content
     assert server.requests == ["official", "mirror"]
+
+
+@pytest.mark.parametrize(
+    ("answers", "starts"),
+    [
+        (["cut", "cut", "cut", "cut", "good"], [0, 100, 200, 300, 400]),  # more than the pauses
+        (["stall", "good"], [0, 100]),
+        (["busy", "busy", "good"], [0, 0, 0]),
+        (["cut", "no ranges"], [0, 100]),
+    ],
+)
+def test_a_broken_download_is_retried_from_where_it_stopped(server, answers, starts):
+    server.behaviour["official"] = list(answers)
+    assert download.fetch(NAME).read_bytes() == server.content
+    assert (server.starts, set(server.requests)) == (starts, {"official"})
+
+
+@pytest.mark.parametrize("fault", ["busy", "cut, no ranges"])
+def test_retries_that_bring_no_new_bytes_end(server, fault):
+    server.behaviour["official"] = fault
+    assert download.fetch(NAME).read_bytes() == server.content
+    assert server.requests == ["official"] * 3 + ["mirror"]
+
+
+def test_the_next_command_resumes(server):
+    server.behaviour = {"official": ["cut", "missing", "good"], "mirror": "missing"}
+    with pytest.raises(OffbeatError, match="resumes after 100 bytes"):
+        download.fetch(NAME)
+    assert download.fetch(NAME).read_bytes() == server.content
+    assert server.starts == [0, 100, 100, 100]
+
+
+@pytest.mark.parametrize(("leftover", "count"), [("whole", 1), ("wrong", 2), ("too long", 2)])
+def test_bytes_that_were_left_behind_are_checked(server, leftover, count):
+    content = {"whole": server.content, "wrong": b"<html>", "too long": server.content * 2}
+    server.file.parent.mkdir()
+    server.file.with_name(f".{server.file.name}.partial").write_bytes(content[leftover])
+    assert download.fetch(NAME).read_bytes() == server.content
+    assert server.requests == ["official"] * count
+
+
+def test_a_host_that_never_answered_is_not_retried(tmp_path, monkeypatch):
+    monkeypatch.setattr(transfer.time, "sleep", lambda _: pytest.fail("it waited to try again"))
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        with pytest.raises(OffbeatError, match="ConnectionError"):
+            transfer.transfer(f"http://127.0.0.1:{closed.getsockname()[1]}/", tmp_path / "file")
 
 
 def test_failure_leaves_nothing_and_says_what_to_put_where(server):
