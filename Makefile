@@ -1,10 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --constraint constraints.txt
+# Stamps: Offbeat alone, and Offbeat with every extra and the developer's tools.
+INSTALLED_CORE := .venv/.installed-core
 INSTALLED := .venv/.installed
+# The index to take PyTorch from, such as that of its CPU-only builds. By default, pip's own.
+TORCH_INDEX ?=
 
 .PHONY: demo test test-slow setup lint benchmark gpu
 
-demo: $(INSTALLED)
+demo: $(INSTALLED_CORE)
 	$(BIN)/python pipelines/swdg.py --config-name quickstart
 
 test: $(INSTALLED)
@@ -35,7 +40,12 @@ gpu: $(INSTALLED)
 	timeout $(GPU_SECONDS) $(BIN)/python pipelines/swdg.py --config-name hopper_medium \
 		device=cuda $(if $(DATA),"data.path='$(DATA)'") || [ $$? -eq 124 ]
 
-$(INSTALLED): pyproject.toml constraints.txt
+$(INSTALLED_CORE): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[adroit,dev,minari,onnx,tensorboard,video]"
+	$(if $(TORCH_INDEX),$(INSTALL) --index-url "$(TORCH_INDEX)" --no-deps torch)
+	$(INSTALL) --editable .
+	touch $@
+
+$(INSTALLED): $(INSTALLED_CORE)
+	$(INSTALL) --editable ".[adroit,dev,minari,onnx,tensorboard,video]"
 	touch $@

@@ -2,7 +2,6 @@ import json
 import sys
 from pathlib import Path
 
-import av
 import numpy as np
 import pytest
 from PIL import Image
@@ -10,6 +9,8 @@ from PIL import Image
 from helpers import ROOT, offbeat, python
 from offbeat.components import Policy, Scalers, TanhGaussianActor, find_task
 from offbeat.components.envs.spaces import spaces_of
+
+av = pytest.importorskip("av")
 
 
 def save_policy(task):

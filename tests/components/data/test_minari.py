@@ -4,15 +4,16 @@ import sys
 from pathlib import Path
 
 import gymnasium
-import minari
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict
-from minari.storage import remotes
 
 from helpers import TINY, TINY_NEUBAY, offbeat
 from offbeat import OffbeatError, load_dataset, make_env
 from offbeat.components import find_task
+
+minari = pytest.importorskip("minari")
+remotes = pytest.importorskip("minari.storage.remotes")
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:minari")
 

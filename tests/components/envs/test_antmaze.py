@@ -2,13 +2,13 @@ import gymnasium
 import h5py
 import numpy as np
 import pytest
-from gymnasium_robotics.envs.maze import maps
 
 from offbeat.components import PolicySnapshot, find_task, record
 from offbeat.components.envs.mazes import MAZES
 
 
 def test_the_walls_are_gymnasiums():
+    maps = pytest.importorskip("gymnasium_robotics.envs.maze.maps")
     theirs = {"umaze": maps.U_MAZE, "medium": maps.MEDIUM_MAZE, "large": maps.LARGE_MAZE}
     assert {name: maze.walls.tolist() for name, maze in MAZES.items()} == theirs
 
