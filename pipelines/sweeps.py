@@ -14,7 +14,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr
 from dataclasses import dataclass, field
 from typing import Any, TextIO
-from unittest import mock
 
 import torch
 from hydra.core.config_store import ConfigStore
@@ -29,7 +28,6 @@ from omegaconf import II, DictConfig, OmegaConf
 from torchrl.checkpoint import StopOnSignal
 
 from offbeat.components.errors import StopRequested
-from offbeat.components.training.signals import PatientStop
 
 HOUR, YEAR = 60, 365 * 24 * 60  # in minutes
 
@@ -180,8 +178,7 @@ def _save_before_requeuing(job: Callable[[], None]) -> None:
     signal.signal(signal.SIGUSR2, save_first)
     while True:
         try:
-            with mock.patch("torchrl.trainers.trainers.StopOnSignal", PatientStop):
-                return job()
+            return job()
         except StopRequested as stop:
             if stop.signal_number != signal.SIGTERM:
                 raise

@@ -23,6 +23,7 @@ from offbeat.components.training.checkpoints import Checkpoints
 from offbeat.components.training.metrics import MetricLog, check_logger
 from offbeat.components.training.random_state import RandomState
 from offbeat.components.training.run_folder import RunFolder
+from offbeat.components.training.signals import PatientStop
 from offbeat.components.training.stepper import PhasedStepper
 
 log = logging.getLogger(__name__)
@@ -185,7 +186,8 @@ class OfflineTrainer(Trainer):
         self._clock = (time.perf_counter(), self.updates)
         self._first_update = self.updates + 1
         self._bar = self._progress_bar()
-        with self._bar, self.stop_on_signal() as stop:
+        on_signal = PatientStop(on_request=lambda name: self.request_stop(f"received {name}"))
+        with self._bar, on_signal as stop:
             try:
                 super().train()
             except RuntimeError:
