@@ -1,7 +1,7 @@
 """Telling an absurd value, such as a sensor's error code, from the tail of a distribution.
 
 A tail thins out by degrees. An outlier lies beyond a gap that is many times as wide as the range of
-all the values before it.
+all the values before it. It is also rare, unless it is a value that loggers use as a code.
 """
 
 import math
@@ -10,9 +10,9 @@ import numpy as np
 
 MIN_ROWS = 100  # in fewer, one value is too large a share to be called rare
 RARE = 0.005  # the largest share of a column that may be outliers, on each side
+TAIL = 0.05  # the share of a column, on each side, that is not its bulk
 GAP = 10.0  # in ranges of the other values
-# One value that is repeated far from all others is a code, and may be more common.
-CODE_MIN_ROWS, CODE_SHARE, CODE_GAP = 20, 0.05, 50.0
+INTEGER_LIMITS = (2**15 - 1, 2**15, 2**16 - 1, 2**31 - 1, 2**31, 2**32 - 1, 2**32)
 ROUNDING = 16 * float(np.finfo(np.float32).eps)  # of a value's size
 SAMPLE_ROWS = 20_000
 
@@ -29,15 +29,26 @@ def usual_range(rows: np.ndarray, gap: float = GAP) -> tuple[np.ndarray, np.ndar
         (array([20.]), array([30.]))
     """
     low, high = rows.min(0).astype(float), rows.max(0).astype(float)
-    if len(rows) < CODE_MIN_ROWS:
-        return low, high
     # Only a column that reaches far beyond its bulk is worth sorting.
     bulk_low, bulk_high = np.quantile(sample(rows).astype(float), [0.1, 0.9], axis=0)
-    reach = np.maximum(high - bulk_high, bulk_low - low)
-    for column in np.flatnonzero(reach > gap * (bulk_high - bulk_low)):
-        rising = np.sort(rows[:, column]).astype(float)
+    reaches_far = np.maximum(high - bulk_high, bulk_low - low) > gap * (bulk_high - bulk_low)
+    for column in np.flatnonzero(reaches_far | is_code(low) | is_code(high)):
+        rising = _without_codes(np.sort(rows[:, column]).astype(float))
         low[column], high[column] = -_greatest(-rising[::-1], gap), _greatest(rising, gap)
     return low, high
+
+
+def is_code(values: np.ndarray) -> np.ndarray:
+    """Return which values look like a code for a missing reading.
+
+    Those are ±999, ±9999.9 and the like, a power of ten from a million, the limit of an integer
+    type, and anything from 1e30.
+    """
+    size = np.abs(values).clip(min=1)
+    power = 10 ** np.round(np.log10(size))
+    is_nines = (power >= 1e3) & (power - 1 <= size) & (size < power)
+    is_round = (power >= 1e6) & np.isclose(size, power, rtol=1e-7)
+    return is_nines | is_round | np.isin(size, INTEGER_LIMITS) | (size >= 1e30)
 
 
 def sample(rows: np.ndarray) -> np.ndarray:
@@ -47,34 +58,38 @@ def sample(rows: np.ndarray) -> np.ndarray:
     return rows[np.sort(np.random.default_rng(0).integers(len(rows), size=SAMPLE_ROWS))]
 
 
+def _without_codes(rising: np.ndarray) -> np.ndarray:
+    """Return the sorted values less any codes that lie beyond a gap, however many they are."""
+    readings = rising[~is_code(rising)]
+    if len(readings) in (0, len(rising)):
+        return rising
+    start = readings[int(TAIL * len(readings))]
+    stop = readings[-1 - int(TAIL * len(readings))]
+    margin = GAP * max(stop - start, _least_width(readings))
+    return rising[(rising >= readings[0] - margin) & (rising <= readings[-1] + margin)]
+
+
 def _greatest(rising: np.ndarray, gap: float) -> float:
     """Return the last of the sorted values before the first gap in their upper tail."""
-    common = int(CODE_SHARE * len(rising))
-    below_top = max(0, int(np.searchsorted(rising, rising[-1])) - 1)
-    if common >= len(rising) - 1 - below_top > 0:
-        width = _widths(rising, rising[common], rising[below_top : below_top + 1])[0]
-        if rising[-1] - rising[below_top] > CODE_GAP * width:
-            return _greatest(rising[: below_top + 1], gap)
     if len(rising) < MIN_ROWS:
         return float(rising[-1])
     rare = math.ceil(RARE * len(rising))
     places = np.arange(len(rising) - 1 - rare, len(rising) - 1)
     steps = rising[places + 1] - rising[places]
     tail_spreads = rising[places] - rising[places - 10 * rare]
-    widths = _widths(rising, rising[common], rising[places])
+    widths = np.maximum(rising[places] - rising[int(TAIL * len(rising))], _least_width(rising))
     is_gap = (steps > gap * widths) & (steps > GAP * tail_spreads)
     return float(rising[places[is_gap.argmax()]] if is_gap.any() else rising[-1])
 
 
-def _widths(rising: np.ndarray, start: float, stops: np.ndarray) -> np.ndarray:
-    """Return the ranges from `start` to `stops`, with a floor for columns that hardly move.
+def _least_width(rising: np.ndarray) -> float:
+    """Return a yardstick for a column that hardly moves, and so has no range to go by.
 
     A set point is measured by its own size. A column that rests at 0, such as a sparse reward or
-    a dose, is measured by its usual other value.
+    a dose, is measured by the median of its other values, each counted once.
     """
-    middle = rising[len(rising) // 2]
-    floor = 0.01 * abs(middle)
-    if rising[-1 - int(CODE_SHARE * len(rising))] - start <= ROUNDING * abs(middle):
-        others = np.abs(rising[rising != 0])
-        floor = abs(middle) or (np.quantile(others, 0.5, method="lower") if len(others) else 0)
-    return np.maximum(stops - start, floor)
+    size, tail = abs(rising[len(rising) // 2]), int(TAIL * len(rising))
+    if rising[-1 - tail] - rising[tail] > ROUNDING * size:
+        return 0.01 * size
+    others = np.unique(np.abs(rising[rising != 0]))
+    return float(size or (others[(len(others) - 1) // 2] if len(others) else 0))

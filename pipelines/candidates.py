@@ -19,6 +19,7 @@ from offbeat.components.envs.imagined import AnyPolicy
 from offbeat.components.errors import DataError
 from offbeat.components.files import sha256
 from offbeat.components.modules.policy import POLICY_FILE
+from offbeat.components.training.health import divergence_of
 from offbeat.pipelines.imagining import WORLD_HASH
 from offbeat.pipelines.stored_runs import find_runs, open_policy, run_of
 
@@ -94,7 +95,8 @@ def _files(path: Path, with_snapshots: bool) -> Iterator[tuple[Path, Path]]:
         if (run / POLICY_FILE).exists():
             yield run, run / POLICY_FILE
         else:
-            log.warning("%s is left out: it has no policy.", run)
+            diverged = ", as it diverged" if divergence_of(RunFolder(run)) else ""
+            log.warning("%s is left out: it has no policy%s.", run, diverged)
         if with_snapshots:
             yield from ((own, own) for own in sorted(run.glob("snapshots/policy-*.safetensors")))
 

@@ -173,7 +173,9 @@ def start(
     problem.report()
     if began:  # it cannot answer them without starting again
         for question in problem.questions(may_terminate=may_terminate):
-            log.warning("Warning: a new run would be refused. %s", question)
+            log.warning(
+                "Warning: %s This run goes on as it began. An answer starts a new one.", question
+            )
     else:
         problem.refuse_open_questions(may_terminate=may_terminate)
     torch.compiler.reset()  # a sweep's earlier jobs would use up the limit on recompiling

@@ -27,7 +27,7 @@ from offbeat.components import (
 )
 from offbeat.components.data.tapes import row_bytes
 from offbeat.components.envs.imagined import AnyPolicy
-from offbeat.components.errors import SettingError
+from offbeat.components.errors import DataError, SettingError
 from offbeat.components.files import sha256
 from offbeat.components.memory import free_memory, require_memory
 from offbeat.components.modules.world_file import WORLD_FILE, WORLD_FOLDER, find_world
@@ -92,6 +92,13 @@ def obtain_world(
                 f"{path} was fitted with world.{key}={getattr(world, key)}, and this run has "
                 f"{getattr(wanted, key)}. Set the same, or fit anew without world.path."
             )
+    if untrained := world.count_untrained():  # which a file from before 0.4 may hold
+        fault = (
+            f"{untrained} of the {world.count} elites in {find_world(path)} have random weights."
+        )
+        if not experiment.folder.has_trained:
+            raise DataError(f"{fault} Fit a new world model for longer, in another run_dir.")
+        log.warning("Warning: %s Do not rely on this run's policy.", fault)
     experiment.folder.bind({WORLD_HASH: sha256(find_world(path))}, "world.json")
     world.measure, world.network.hidden_dtype = settings.rollouts.uncertainty, hardware.hidden_dtype
     if wanted.only:

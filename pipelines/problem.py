@@ -70,7 +70,8 @@ class Problem:
         limits = (spaces.action_low, spaces.action_high)
         scalers = Scalers(spaces.observation_size, *limits, self._whole, self._levels)
         if data.standardize:
-            scalers.standardize(logged["observation"])
+            # Any outlier that is still in the data was confirmed, or comes from a simulator.
+            scalers.standardize(logged["observation"], keep_outliers=True)
         if data.rewards:
             may_terminate = may_terminate or bool(logged["next", "terminated"].any())
             center = data.rewards == "standardize" or not may_terminate

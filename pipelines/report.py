@@ -15,7 +15,7 @@ from offbeat.components.analysis.records import Data, RunRecord, load_records
 from offbeat.components.analysis.report import PAGE, RECORDS, write_report
 from offbeat.components.envs.tasks import TASKS
 from offbeat.components.errors import DataError
-from offbeat.components.training.health import HEALTH_FILE, divergence_of
+from offbeat.components.training.health import divergence_of, warnings_of
 from offbeat.components.training.metrics import read_metric
 from offbeat.pipelines.console import console
 from offbeat.pipelines.departures import describe_settings
@@ -108,7 +108,7 @@ def _record(folder: RunFolder, config: dict[str, Any]) -> RunRecord:
         episode_return=outcome.get("return"),
         score=outcome.get("score"),
         conditions=conditions,
-        warnings=list((folder.read(HEALTH_FILE) or {}).get("warnings", {}).values()),
+        warnings=warnings_of(folder),
         curves=curves,
         divergence=divergence_of(folder) if result else None,
     )

@@ -9,8 +9,6 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from offbeat.components import (
     Evaluation,
     Hardware,
@@ -20,13 +18,12 @@ from offbeat.components import (
     load_policy,
 )
 from offbeat.components.errors import DataError
-from offbeat.components.files import write_whole
 from offbeat.components.modules.policy import POLICY_FILE, SavablePolicy
-from offbeat.components.training.health import divergence_of
+from offbeat.components.training.health import HEALTH_FILE, divergence_of
 from offbeat.components.training.seeds import stream_seed
+from offbeat.pipelines import stored_runs
 from offbeat.pipelines.problem import Problem
 from offbeat.pipelines.settings import RunSettings
-from offbeat.pipelines.stored_runs import stored_config
 from offbeat.pipelines.user_code import simulator_sha256
 
 CONTEXT_FILE = "context.json"
@@ -67,6 +64,8 @@ class Results:
         self._score_again_if_stale(result, policy)
         if not _is_whole(folder):
             self.write_config()
+        if folder.read_if_whole(HEALTH_FILE) is None:  # the result has what it warned of
+            (folder.path / HEALTH_FILE).unlink(missing_ok=True)
         print(summary(result, folder.path))
         return True
 
@@ -116,8 +115,7 @@ class Results:
 
     def write_config(self) -> None:
         """Write the resolved settings, and the part of the result that is known from the start."""
-        config = yaml.safe_dump(asdict(self.settings), sort_keys=False)
-        write_whole(self.folder.path / "config.yaml", config)
+        stored_runs.write_config(self.folder.path, asdict(self.settings))
         self.folder.write(CONTEXT_FILE, self._context())
 
     def _result(
@@ -185,5 +183,5 @@ def first_whole_policy(policy_files: list[Path]) -> Any:
 def _is_whole(folder: RunFolder) -> bool:
     """Return whether the files that `write_config` writes are there and can be read."""
     with suppress(DataError):
-        return bool(stored_config(folder.path) and folder.read(CONTEXT_FILE))
+        return bool(stored_runs.stored_config(folder.path) and folder.read(CONTEXT_FILE))
     return False

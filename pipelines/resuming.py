@@ -126,19 +126,25 @@ def _runs_of(
 
 def _is_named_alike(folder: RunFolder, command: Command, settings: RunSettings) -> bool:
     """Return whether the name would be the same, but for where files lie and a new precision."""
-    named, config, now = set(command.named or ()), read_config(folder.path), flatten(settings)
-    if config is None or (config.get("precision") != "auto" and "precision" not in named):
-        return False
+    named, now = set(command.named or ()), flatten(settings)
     if began := folder.command():
-        is_same_preset = began["choices"].get("preset") == command.choices["preset"]
-        if not is_same_preset or (set(began["named"] or ()) ^ named) - {"precision"}:
+        named_then = set(began["named"] or ())
+        if began["choices"].get("preset") != command.choices["preset"]:
             return False
+        if named_then not in (named, named - {"precision"}):
+            return False
+    config = None
+    with suppress(DataError):
+        config = read_config(folder.path)
+    if config is None:
+        return began is not None
     then = dict(dotted_items(config))
+    if then.get("precision") != "auto" and "precision" not in named:
+        return False
     for key in named & now.keys():
-        value = then.get(key)
-        if key.endswith(".path") and Path(str(value)).name != Path(str(now[key])).name:
+        if key.endswith(".path") and Path(str(then.get(key))).name != Path(str(now[key])).name:
             return False
-        if key in settings.operational() and value != now[key]:  # it was swept
+        if key in settings.operational() and then.get(key) != now[key]:  # it was swept
             return False
     return True
 

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,8 +12,9 @@ import yaml
 
 from offbeat.components import RunFolder, load_policy
 from offbeat.components.errors import DamageError, DataError
+from offbeat.components.files import write_whole
 from offbeat.components.modules.policy import POLICY_FILE
-from offbeat.components.training.health import HEALTH_FILE, divergence_of
+from offbeat.components.training.health import HEALTH_FILE, divergence_of, warnings_of
 from offbeat.components.training.run_folder import SETTINGS_FILE
 from offbeat.pipelines.settings import Columns, Data
 
@@ -39,12 +41,26 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
             yield from _walk(inner, seen)
 
 
+def write_config(run: Path, config: dict[str, Any]) -> None:
+    """Write `config.yaml`, under a comment that holds its checksum."""
+    settings = yaml.safe_dump(config, sort_keys=False).encode()
+    write_whole(run / "config.yaml", _checksum_line(settings) + b"\n" + settings)
+
+
+def _checksum_line(settings: bytes) -> bytes:
+    return f"# A record of the run's settings, with CRC-32 {zlib.crc32(settings)}".encode()
+
+
 def read_config(run: Path) -> dict[str, Any] | None:
     """Return the content of `config.yaml`. Only a pipeline's run has one, once it has begun."""
     if not (run / "config.yaml").is_file():
         return None
     with _damage_to(run / "config.yaml"):
-        config: dict[str, Any] = yaml.safe_load((run / "config.yaml").read_bytes())
+        stored = (run / "config.yaml").read_bytes()
+        heading, _, settings = stored.partition(b"\n")
+        if heading.startswith(b"#") and heading != _checksum_line(settings):
+            raise ValueError("it does not match its checksum")
+        config: dict[str, Any] = yaml.safe_load(stored)
         if missing := {"data", "train", "eval"} - config.keys():
             raise KeyError(min(missing))
     return config
@@ -81,16 +97,19 @@ def run_of(policy_file: Path) -> Path | None:
 
 def open_policy(path: Path) -> Any:
     """Load a policy for a command, and repeat whatever went wrong in its training."""
-    policy, path = load_policy(path), path.expanduser()
+    path = path.expanduser()
     file = path / POLICY_FILE if path.is_dir() else path
     run = run_of(file)
     runs_divergence = divergence_of(RunFolder(run)) if run else None
+    if runs_divergence and not file.exists():
+        raise DataError(f"{path} has no policy, as it diverged. {runs_divergence}")
+    policy = load_policy(path)
     if file.name == POLICY_FILE:  # which cannot say so itself if it is from before 0.4
         policy.divergence = policy.divergence or runs_divergence
     if policy.divergence:
         log.warning("Warning: %s diverged. %s Do not rely on it.", path, policy.divergence)
     elif runs_divergence:
         log.warning("Warning: %s is from a run that later diverged. %s", path, runs_divergence)
-    elif run and (RunFolder(run).read(HEALTH_FILE) or {}).get("warnings"):
+    elif run and warnings_of(RunFolder(run)):
         log.warning("%s gave a warning as it trained, which its %s repeats.", run, HEALTH_FILE)
     return policy

@@ -38,8 +38,8 @@ def find_jumps(dataset: OfflineDataset) -> np.ndarray:
 
 def _surprises(observations: Tensor, actions: Tensor, successors: Tensor) -> tuple[Tensor, int]:
     """Return in how many of the moving columns each step is a surprise, and how many move."""
-    mean, scale = mean_and_scale(observations)
-    action_mean, action_scale = mean_and_scale(actions)
+    mean, scale = mean_and_scale(observations, keep_outliers=False)
+    action_mean, action_scale = mean_and_scale(actions, keep_outliers=False)
 
     def standardised(rows: Tensor | slice) -> tuple[Tensor, Tensor]:
         now = (observations[rows] - mean) / scale

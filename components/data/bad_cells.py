@@ -69,8 +69,8 @@ def describe_bad_cells(
     if len(distinct) > NAMED:
         lines.append(f"  and so do {len(distinct) - NAMED:,} more columns")
     fix = (
-        "Mend them; or set data.outliers=cut to cut the episodes there, or "
-        "data.outliers=keep if they are real."
+        "If they are real, set data.outliers=keep. Otherwise mend them, or set data.outliers=cut "
+        "to drop those steps and cut their episodes."
     )
     return "\n".join([*lines, fix])
 

@@ -26,7 +26,7 @@ def read_columns(table: Mapping[str, Any]) -> Columns:
     stored = {name: as_array(name, table[name]) for name in COLUMNS if name in table}
     _check_presence(stored, table)
     _check_shapes(stored)
-    require_room(2 * 4 * sum(int(np.prod(column.shape)) for column in stored.values()))
+    require_room(3 * 4 * sum(int(np.prod(column.shape)) for column in stored.values()))
     return {name: _read(name, column) for name, column in stored.items()}
 
 

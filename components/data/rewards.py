@@ -3,6 +3,8 @@
 import numpy as np
 from tensordict import TensorDictBase
 
+from offbeat.components.outliers import GAP, sample
+
 MIN_EPISODES = 5  # from which a pattern among episodes is not taken for chance
 
 
@@ -21,22 +23,33 @@ def lost_final_rewards(rewards: np.ndarray, is_lost: np.ndarray, ends: np.ndarra
     if not len(usual) or not rewards[lost].any():  # zeros stand in for rewards that never came
         return lost[:0]
     low, high = usual.min(), usual.max()
-    is_far = (rewards[lost] < 2 * low - high) | (rewards[lost] > 2 * high - low)
-    if is_far.any():
+    beyond = np.maximum(low - rewards[lost], rewards[lost] - high)
+    # A few large costs must not hide a bonus of their size.
+    bulk = np.ptp(np.quantile(sample(usual), [0.1, 0.9]))
+    if (is_far := beyond > min(high - low, GAP * bulk or np.inf)).any():
         return lost[is_far]
-    return lost if _changes_at_the_end(rewards.astype(float), lost, ends) else lost[:0]
+    return lost if _changes_at_the_end(rewards.astype(float), lost, ends, beyond > 0) else lost[:0]
 
 
-def _changes_at_the_end(rewards: np.ndarray, lost: np.ndarray, ends: np.ndarray) -> bool:
-    """Return whether the reward jumps on the last step as it does nowhere else."""
-    lost = lost[lost >= 2]
-    lost = lost[~ends[lost - 1] & ~ends[lost - 2]]
+def _changes_at_the_end(
+    rewards: np.ndarray, lost: np.ndarray, ends: np.ndarray, is_unseen: np.ndarray
+) -> bool:
+    """Return whether the reward jumps on the last step as it does nowhere else.
+
+    Args:
+        is_unseen: which of the `lost` rewards lie outside the range of the others.
+    """
+    has_history = (lost >= 2) & ~ends[lost - 1] & ~ends[(lost - 2).clip(min=0)]
+    lost, is_unseen = lost[has_history], is_unseen[has_history]
     if len(lost) < MIN_EPISODES:
         return False
     changes = np.diff(rewards, prepend=0)
     last, before = changes[lost], changes[lost - 1]
     large = np.quantile(np.abs(changes[1:][~ends[1:] & ~ends[:-1]]), 0.99)
-    jumps = (np.abs(last) > large) & (np.abs(last) > 3 * np.abs(before))
+    is_abrupt = np.abs(last) > 3 * np.abs(before)
+    if (is_abrupt & is_unseen).sum() >= MIN_EPISODES:
+        return True
+    jumps = is_abrupt & (np.abs(last) > large)
     # Independent rewards make the difference of two mean changes √(6 / n) deviations wide.
     shift = max(1, 5 * np.sqrt(6 / len(lost))) * rewards[~ends].std()
     return bool(

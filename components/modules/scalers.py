@@ -10,24 +10,38 @@ from torch import Tensor, nn
 
 from offbeat.components.outliers import ROUNDING, sample, usual_range
 
+EVENT_ROWS = 10  # a mostly constant column has a signal if this many rows differ,
+EVENT_SIZE = 1e-4  # and by this share of the constant
 
-def mean_and_scale(rows: Tensor) -> tuple[Tensor, Tensor]:
-    """Return each column's mean and standard deviation, leaving out its outliers.
 
-    A column that is constant but for rounding, or in 98% of the rows, has a deviation that says
-    nothing of its size. Its scale is 1, or its greatest distance from the mean if that is more.
+def mean_and_scale(rows: Tensor, *, keep_outliers: bool = True) -> tuple[Tensor, Tensor]:
+    """Return each column's mean and standard deviation, or a safer scale if it is nearly constant.
+
+    In a column that is constant in 98% of the rows, the deviation would magnify the others without
+    bound. Its scale is their greatest distance from the mean, and at least 1 if they are so few or
+    so close that they may be noise.
     """
     scale, mean = torch.std_mean(rows, dim=0, correction=0)
     values = rows.detach().cpu().numpy()
-    low, high = usual_range(values)
-    for column in np.flatnonzero((values.min(0) < low) | (values.max(0) > high)):
-        cells = values[:, column]
-        usual = cells[(cells >= low[column]) & (cells <= high[column])].astype(float)
-        mean[column], scale[column] = usual.mean(), usual.std()
     bulk_low, bulk_high = np.quantile(sample(values).astype(float), [0.01, 0.99], axis=0)
-    is_still = torch.from_numpy(bulk_high - bulk_low <= ROUNDING * np.abs(bulk_high))
-    reach = torch.from_numpy(np.stack([low, high])).to(mean).sub(mean).abs().amax(0)
-    return mean, torch.where(is_still.to(mean.device), reach.clamp(min=1), scale)
+    is_still = bulk_high - bulk_low <= ROUNDING * np.abs(bulk_high)
+    low, high = np.full((2, values.shape[1]), [[-np.inf], [np.inf]])
+    has_outliers = np.zeros_like(is_still)
+    if not keep_outliers:
+        low, high = usual_range(values)
+        has_outliers = (values.min(0) < low) | (values.max(0) > high)
+    for column in np.flatnonzero(is_still | has_outliers):
+        cells = values[:, column].astype(float)
+        cells = cells[(cells >= low[column]) & (cells <= high[column])]
+        mean[column] = cells.mean()
+        scale[column] = _scale_of_events(cells) if is_still[column] else cells.std() or 1.0
+    return mean, scale
+
+
+def _scale_of_events(cells: np.ndarray) -> float:
+    constant, reach = np.median(cells), float(np.abs(cells - cells.mean()).max())
+    events = (np.abs(cells - constant) > EVENT_SIZE * abs(constant)).sum()
+    return reach if events >= EVENT_ROWS else max(reach, 1.0)
 
 
 class Scalers(nn.Module):
@@ -79,9 +93,12 @@ class Scalers(nn.Module):
         self.register_buffer("reward_mean", torch.zeros(1))
         self.register_buffer("reward_scale", torch.ones(1))
 
-    def standardize(self, observations: Tensor) -> None:
-        """Take the mean and the scale from observations [N, S]."""
-        mean, scale = mean_and_scale(observations)
+    def standardize(self, observations: Tensor, *, keep_outliers: bool = False) -> None:
+        """Take the mean and the scale from observations [N, S].
+
+        Outliers are left out, unless `keep_outliers` says that they are real.
+        """
+        mean, scale = mean_and_scale(observations, keep_outliers=keep_outliers)
         self.observation_mean.copy_(mean)
         self.observation_scale.copy_(scale)
 

@@ -13,7 +13,6 @@ from torch.nn.functional import softplus
 from offbeat.components.errors import SettingError
 from offbeat.components.modules.scalers import mean_and_scale
 from offbeat.components.modules.stacked import StackedMLP
-from offbeat.components.outliers import ROUNDING
 from offbeat.components.progress import progress_bar
 
 LOG_STD_RANGE = (-5.0, 0.25)
@@ -92,14 +91,8 @@ class WorldEnsemble(TensorDictModuleBase):
     def standardize(self, transitions: TensorDictBase) -> None:
         """Take the scalers from logged transitions. The next observation shares the present's."""
         mean, scale = map(self._state, mean_and_scale(transitions["observation"]))
-        # A rare large reward is the one that matters most, so it counts in full.
-        reward_std, reward_mean = torch.std_mean(transitions["next", "reward"], 0, correction=0)
-        is_constant = reward_std <= ROUNDING * reward_mean.abs()
-        others = {
-            "input": mean_and_scale(transitions["action"]),
-            "output": (reward_mean, torch.where(is_constant, 1, reward_std)),
-        }
-        for name, (other_mean, other_scale) in others.items():
+        for name, key in (("input", "action"), ("output", ("next", "reward"))):
+            other_mean, other_scale = mean_and_scale(transitions[key])
             self.get_buffer(f"{name}_mean").copy_(torch.cat([mean, other_mean]))
             self.get_buffer(f"{name}_scale").copy_(torch.cat([scale, other_scale]))
 
@@ -150,6 +143,12 @@ class WorldEnsemble(TensorDictModuleBase):
                 values[rows] = MEASURES[self.measure](mean, log_std.exp())
                 bar.update(mean.shape[1])
         return values
+
+    def count_untrained(self) -> int:
+        """Return how many members still have their first weights, as far as a LayerNorm shows."""
+        if not len(self.network.shifts):
+            return 0
+        return int((self.network.shifts[0] == 0).flatten(1).all(1).sum())
 
     def select(self, members: Tensor) -> Self:
         """A frozen ensemble of these members, in this order."""

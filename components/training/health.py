@@ -136,6 +136,13 @@ class Health:
             log.warning("Warning: %s", message)
 
 
+def warnings_of(folder: RunFolder) -> list[str]:
+    """Return the warnings that a stored run has given so far."""
+    if "warnings" in (result := folder.result() or {}):
+        return list(result["warnings"])
+    return list((folder.read(HEALTH_FILE) or {}).get("warnings", {}).values())
+
+
 def divergence_of(folder: RunFolder) -> str | None:
     """Return what shows that a stored run diverged, or None if nothing does.
 

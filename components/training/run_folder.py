@@ -37,6 +37,8 @@ class RunFolder:
 
     def __enter__(self) -> Self:
         self.path.mkdir(parents=True, exist_ok=True)
+        if not self._settings.exists() and self.has_trained and (self.path / ".lock").exists():
+            _read(self._settings)  # which says that it is missing
         if not self._settings.exists() and any(self.path.glob("[!.]*")):
             raise OffbeatError(
                 f"{self.path} has files in it and is not a run's folder. Choose an empty run_dir."
@@ -158,6 +160,8 @@ def _write(path: Path, content: Mapping[str, Any]) -> None:
 
 
 def _read(path: Path) -> dict[str, Any]:
+    if not path.exists():
+        raise DamageError(f"{path} is missing. Restore it from a copy.")
     try:
         content = verified(json.loads(path.read_bytes()))
         version = content["format"]

@@ -1,14 +1,15 @@
 """Damage to a run's folder is worked round, or refused in one message."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
 import pytest
 
 from helpers import TINY, metric_rows, offbeat, on_plant, refusal, small_plant
-from offbeat import OffbeatError, load_policy
-from offbeat.components import load_world
+from offbeat import OffbeatError, load_dataset, load_policy
+from offbeat.components import WorldEnsemble, load_world, save_world
 
 POLICY = "policy.safetensors"
 
@@ -141,3 +142,20 @@ def test_a_finished_run_is_scored_anew_when_the_evaluation_changes(capsys):
     assert f"return {returns[2]:.1f}" in capsys.readouterr().out
     offbeat("evaluate", "run", "--json")
     assert json.loads(capsys.readouterr().out)["return"] == returns[2]
+
+
+@pytest.mark.parametrize("name", ["health.json", "config.yaml", "context.json"])
+def test_the_command_of_a_finished_run_mends_a_file_that_still_parses(run, name):
+    file = run / name
+    flip(file, re.search(rb": 0\.\d|: 0", file.read_bytes()).end() - 1)
+    damaged = file.read_bytes()
+    offbeat(*on_plant("neubay", "run_dir=run"))
+    assert not file.exists() or file.read_bytes() != damaged
+    offbeat("report", run)
+
+
+def test_a_stored_world_model_with_random_members_is_refused(run, capsys):
+    world, fingerprint = WorldEnsemble(3, 1, 1, [8]), load_dataset("plant.csv").source.fingerprint
+    save_world(world, "random.safetensors", sha256=fingerprint)
+    said = refusal(capsys, *on_plant("neubay", "world.path=random.safetensors"))
+    assert "2 of the 2 elites in random.safetensors have random weights" in said

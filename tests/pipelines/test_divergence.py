@@ -39,6 +39,7 @@ def test_a_run_that_stops_on_nan_is_a_failed_seed(capsys):
 
 def test_a_folder_that_diverged_before_any_checkpoint_takes_other_settings(capsys):
     refusal(capsys, *SCORED, "critics.lr=1e30", "run_dir=run")
+    assert "no policy, as it diverged" in refusal(capsys, "export", "run")
     offbeat(*SCORED, "run_dir=run")
     assert (result("run")["diverged"], load_policy("run").divergence) == (False, None)
 

@@ -27,6 +27,7 @@ NOISE = np.random.default_rng(0).normal(size=len(PLANT))
         1.0 * (IS_LAST & (PLANT["episode"] == 7)),  # one success
         PLANT["reward"] + 100 * IS_LAST,  # a large bonus
         PLANT["reward"] - 1.5 * IS_LAST,  # a penalty within the usual range
+        PLANT["reward"] - 50 * (PLANT["step"] == 0) + 40 * (IS_LAST & (PLANT["episode"] < 3)),
         NOISE + 3 * IS_LAST,  # a bonus within the noise
     ],
 )
@@ -104,6 +105,12 @@ def test_a_rare_crashs_penalty_is_no_outlier():
     crashed = IS_LAST & (PLANT["episode"] < 2)
     table = PLANT.assign(terminated=crashed, reward=PLANT["reward"] - 1e4 * crashed)
     assert load_dataset(table).questions == []
+
+
+def test_a_code_among_a_few_terminal_rewards_is_named():
+    table = PLANT[:200].copy()
+    table.loc[19, "reward"] = -9999
+    assert "holds -9999 in row 19," in load_dataset(table, last_rows="terminated").questions[0]
 
 
 def test_an_unknown_answer_is_refused():

@@ -72,20 +72,25 @@ def test_an_action_with_levels_takes_the_nearest_also_once_stored():
     assert load_policy("policy").scalers.user_action(scaled).tolist() == expected
 
 
-def test_one_bad_cell_moves_no_scale_and_a_clean_column_has_the_plain_one():
-    rows = 20 + 3 * torch.randn(5000, 2)
-    plain = torch.std_mean(rows, dim=0, correction=0)[::-1]
-    assert all(map(torch.equal, mean_and_scale(rows), plain))
+def test_one_bad_cell_moves_no_scale_unless_it_is_called_real():
+    rows, scalers = 20 + 3 * torch.randn(5000, 2), Scalers(2, [0], [1])
+    scalers.standardize(rows)
+    clean = scalers.observation_scale.clone()
+    assert torch.equal(clean, torch.std_mean(rows, dim=0, correction=0)[0])
     rows[77, 0] = -9999
-    torch.testing.assert_close(mean_and_scale(rows), plain, rtol=1e-3, atol=0)
+    scalers.standardize(rows)
+    torch.testing.assert_close(scalers.observation_scale, clean, rtol=1e-3, atol=0)
+    scalers.standardize(rows, keep_outliers=True)
+    assert scalers.observation_scale[0].item() == pytest.approx(10019 / 5000**0.5, rel=0.01)
 
 
-def test_a_nearly_constant_column_is_not_blown_up():
-    rows = torch.tensor([1.0, 0.0, 0.0, 0.0]).repeat(1000, 1)
+def test_a_nearly_constant_column_is_not_blown_up_and_a_rare_signal_is_kept():
+    rows = torch.tensor([1.0, 0.0, 20.0, 0.0, 0.0, 0.0]).repeat(4000, 1)
     rows[::2, 0] += 2**-23  # rounding
-    rows[5, 1], rows[:5, 2] = 3e-6, 400  # a blip, and a rare event
-    rows[:, 3] = 1e-7 * torch.randn(1000)  # a signal in small units
-    assert mean_and_scale(rows)[1].tolist() == pytest.approx([1, 1, 398, 1e-7], rel=0.1)
+    rows[5, 1], rows[:20, 2] = 3e-6, 20.00001  # blips
+    rows[:5, 3], rows[:20, 4] = 400, 0.002  # rare events, in large and in small units
+    rows[:, 5] = 1e-7 * torch.randn(4000)  # a signal in small units
+    assert mean_and_scale(rows)[1].tolist() == pytest.approx([1, 1, 1, 400, 0.002, 1e-7], rel=0.1)
 
 
 @pytest.mark.parametrize("bad", [float("nan"), float("inf"), 1e300])
