@@ -27,9 +27,9 @@ from tensordict import TensorDictBase
 from torch import Tensor
 
 from offbeat.components import Batches, Hardware
+from offbeat.components.runs.problem import Problem
 from offbeat.components.training.checkpoints import Checkpoints
-from offbeat.pipelines.launch import typed
-from offbeat.pipelines.problem import Problem
+from offbeat.pipelines.launch.launcher import typed
 from offbeat.pipelines.swdg import make_agent, spanning
 from offbeat.pipelines.swdg_settings import SWDGSettings
 

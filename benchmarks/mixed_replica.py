@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from offbeat.components import PolicySnapshot, record
-from offbeat.components.data.hdf5 import write_replica
+from offbeat.components.data.readers.hdf5 import write_replica
 
 
 def main() -> None:

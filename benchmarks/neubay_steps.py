@@ -9,10 +9,10 @@ from tensordict import TensorDict
 from offbeat import components as parts
 from offbeat.components import devices
 from offbeat.components.envs.spaces import spaces_of
-from offbeat.components.graphs import Replayed
+from offbeat.components.kernels.cuda_graphs import Replayed
+from offbeat.components.runs.model_based import compile_rollouts
 from offbeat.components.training.hardware import has_bfloat16
-from offbeat.pipelines.imagining import compile_rollouts
-from offbeat.pipelines.launch import load_preset
+from offbeat.pipelines.launch.launcher import load_preset
 from offbeat.pipelines.neubay import make_agent
 from offbeat.pipelines.neubay_settings import NEUBAYSettings
 from timing import Case, Tables, run, updating

@@ -20,8 +20,8 @@ import torch
 from offbeat import components as parts
 from offbeat.components.training.capture import CapturedStepper
 from offbeat.pipelines import neubay, swdg
-from offbeat.pipelines.command import Command
-from offbeat.pipelines.launch import load_preset
+from offbeat.pipelines.launch.launcher import load_preset
+from offbeat.pipelines.launch.origin import Command
 
 UPDATES, SKIPPED = 300, 20
 BRIEF = {"swdg": [], "neubay": ["world.members=5", "world.elites=5", "world.max_epochs=1"]}

@@ -35,7 +35,13 @@ def main() -> None:
     parser.add_argument("--true-episodes", type=int, default=20)
     arguments, for_rank = parser.parse_known_args()
 
-    command = [sys.executable, "-m", "offbeat.pipelines.rank", *arguments.policies, "--json"]
+    command = [
+        sys.executable,
+        "-m",
+        "offbeat.pipelines.commands.rank",
+        *arguments.policies,
+        "--json",
+    ]
     ranked = json.loads(subprocess.check_output([*command, *for_rank]))
     rows = [
         {"name": Path(own["name"]).stem}

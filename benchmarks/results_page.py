@@ -12,8 +12,8 @@ import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from offbeat.components.analysis.records import load_records
-from offbeat.components.analysis.report import write_report
+from offbeat.components.analysis.report.records import load_records
+from offbeat.components.analysis.report.writer import write_report
 
 RESULTS = Path(__file__).parent / "results"
 DOCS = Path(__file__).parents[1] / "docs"

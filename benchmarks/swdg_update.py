@@ -7,7 +7,7 @@ from tensordict import TensorDictBase
 
 from offbeat.components import Batches, Hardware, load_dataset, record
 from offbeat.components.training.hardware import has_bfloat16
-from offbeat.pipelines.launch import load_preset
+from offbeat.pipelines.launch.launcher import load_preset
 from offbeat.pipelines.swdg import make_agent
 from offbeat.pipelines.swdg_settings import SWDGSettings
 from plain_edac import PlainEDAC

@@ -21,10 +21,10 @@ from offbeat.components import (
 from offbeat.components.analysis.bandit import draw_bandit, returns_per_pull
 from offbeat.components.envs.bandit import bandit_log
 from offbeat.components.envs.tasks import BANDIT_PULLS
+from offbeat.components.runs import model_based as imagining
+from offbeat.components.runs.run import start
 from offbeat.components.training.seeds import stream_seed
-from offbeat.pipelines import imagining
-from offbeat.pipelines.command import Command
-from offbeat.pipelines.experiment import start
+from offbeat.pipelines.launch.origin import Command
 from offbeat.pipelines.neubay_settings import BanditSettings
 
 KEPT_WHEN = {"criterion": "nll", "min_gain": 0.001}

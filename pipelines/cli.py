@@ -5,7 +5,7 @@ import importlib
 import sys
 from importlib.metadata import version
 
-from offbeat.pipelines.console import console
+from offbeat.pipelines.commands.console import console
 
 COMMANDS = {
     "swdg": "train SWDG, EDAC or SAC-N",
@@ -18,7 +18,7 @@ COMMANDS = {
     "export": "write a policy as ONNX or .pt2",
     "diagnose": "draw a world model's error and uncertainty",
 }
-MODULES = {"inspect": "inspect_data"}  # a script called inspect.py would hide Python's own
+MODULES = {"swdg": "swdg", "neubay": "neubay", "inspect": "commands.inspect_data"}
 
 
 def main() -> None:
@@ -31,5 +31,7 @@ def main() -> None:
 
     sys.argv = [f"offbeat {command}", *sys.argv[2:]]
     with console():  # importing PyTorch takes long enough for a Ctrl-C
-        pipeline = importlib.import_module(f"offbeat.pipelines.{MODULES.get(command, command)}")
+        pipeline = importlib.import_module(
+            f"offbeat.pipelines.{MODULES.get(command, 'commands.' + command)}"
+        )
     pipeline.main()

@@ -17,11 +17,13 @@ from offbeat.components import (
     RecurrentPolicy,
     WorldEnsemble,
 )
-from offbeat.components.envs.termination import Rule
-from offbeat.pipelines import bandit, endings, imagining
-from offbeat.pipelines.command import Command
-from offbeat.pipelines.experiment import Experiment, start
-from offbeat.pipelines.launch import launch
+from offbeat.components.runs import model_based as imagining
+from offbeat.components.runs import termination_choice as endings
+from offbeat.components.runs.run import Experiment, start
+from offbeat.components.world.termination import Rule
+from offbeat.pipelines import bandit
+from offbeat.pipelines.launch.launcher import launch
+from offbeat.pipelines.launch.origin import Command
 from offbeat.pipelines.neubay_settings import BanditSettings, NEUBAYSettings
 
 

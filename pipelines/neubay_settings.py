@@ -6,7 +6,7 @@ from omegaconf import MISSING
 
 from offbeat.components.envs.tasks import BANDIT
 from offbeat.components.errors import SettingError
-from offbeat.pipelines.settings import Network, RunSettings, Temperature, one_of, within
+from offbeat.components.runs.settings import Network, RunSettings, Temperature, one_of, within
 
 
 @dataclass

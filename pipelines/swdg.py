@@ -28,10 +28,10 @@ from offbeat.components import (
     logged_value,
     multi_step,
 )
+from offbeat.components.runs.run import Experiment, start
 from offbeat.components.training.stepper import Steppable
-from offbeat.pipelines.command import Command
-from offbeat.pipelines.experiment import Experiment, start
-from offbeat.pipelines.launch import launch
+from offbeat.pipelines.launch.launcher import launch
+from offbeat.pipelines.launch.origin import Command
 from offbeat.pipelines.swdg_settings import SWDGSettings
 
 log = logging.getLogger("offbeat.pipelines")

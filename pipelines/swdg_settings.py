@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from offbeat.components.errors import SettingError
-from offbeat.pipelines.settings import Network, RunSettings, Temperature, one_of, within
+from offbeat.components.runs.settings import Network, RunSettings, Temperature, one_of, within
 
 
 @dataclass

@@ -8,8 +8,8 @@ import torch
 from offbeat.components.analysis.figures import panels
 from offbeat.components.envs.bandit import SEEN_PAYS
 from offbeat.components.envs.tasks import BANDIT_PULLS
-from offbeat.components.modules.recurrent_policy import RecurrentPolicy
-from offbeat.components.modules.world import WorldEnsemble
+from offbeat.components.policies.recurrent_policy import RecurrentPolicy
+from offbeat.components.world.ensemble import WorldEnsemble
 
 UNSEEN_PAYS = (0.01, 0.3, 0.55, 0.7, 0.99)
 

@@ -8,7 +8,7 @@ from offbeat.components.data.columns import BLOCK_ROWS
 from offbeat.components.data.dataset import OfflineDataset
 from offbeat.components.data.episodes import history_ends
 from offbeat.components.data.log import name_rows
-from offbeat.components.modules.scalers import mean_and_scale
+from offbeat.components.policies.scalers import mean_and_scale
 
 FITTED_ROWS = 50_000
 USUAL, FACTOR = 0.9, 8  # a jump's error is this many times that quantile of the column's errors

@@ -8,7 +8,7 @@ from scipy.stats import spearmanr
 from tensordict import TensorDict, TensorDictBase
 
 from offbeat.components.data.episodes import history_ends
-from offbeat.components.modules.world import WorldEnsemble
+from offbeat.components.world.ensemble import WorldEnsemble
 
 
 @dataclass

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from offbeat.components.errors import DataError
-from offbeat.components.memory import free_memory, require_memory
+from offbeat.components.free_memory import free_memory, require_memory
 
 MAX_ROWS = 100_000_000
 BLOCK_ROWS = 65_536  # working in blocks keeps temporary arrays small

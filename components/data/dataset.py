@@ -14,11 +14,11 @@ from torchrl.data.datasets import D4RLExperienceReplay
 
 from offbeat.components.data.bad_cells import BadCells, cut_at, describe_bad_cells, find_bad_cells
 from offbeat.components.data.episodes import cuts, ends_and_observed, to_transitions
-from offbeat.components.data.layout import Layout
 from offbeat.components.data.log import Log, name_rows
+from offbeat.components.data.readers.layout import Layout
+from offbeat.components.data.readers.sources import Source, read_source
 from offbeat.components.data.repairs import Repairs
 from offbeat.components.data.rewards import lost_final_rewards
-from offbeat.components.data.sources import Source, read_source
 from offbeat.components.errors import DataError
 from offbeat.components.text import printable
 

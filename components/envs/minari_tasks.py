@@ -6,8 +6,8 @@ import importlib
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from offbeat.components.data.minari_store import open_minari
-from offbeat.components.envs.tasks import Task
+from offbeat.components.data.readers.minari_store import open_minari
+from offbeat.components.envs.task import Task
 from offbeat.components.errors import SettingError, needs_extra
 
 # Not those that render, and so write files.

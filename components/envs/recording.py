@@ -7,7 +7,7 @@ from offbeat.components.envs.snapshots import PolicySnapshot
 from offbeat.components.envs.spaces import make_simulator, spaces_of
 from offbeat.components.envs.tasks import find_task
 from offbeat.components.errors import SettingError
-from offbeat.components.memory import free_memory, require_memory
+from offbeat.components.free_memory import free_memory, require_memory
 from offbeat.components.progress import progress_bar
 
 

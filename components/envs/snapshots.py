@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from offbeat.components.data.hdf5 import open_hdf5
-from offbeat.components.data.npz import read_npz
+from offbeat.components.data.readers.hdf5 import open_hdf5
+from offbeat.components.data.readers.npz import read_npz
 from offbeat.components.errors import DataError
 
 LAYERS = ("fc0", "fc1", "last_fc", "last_fc_log_std")

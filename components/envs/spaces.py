@@ -10,8 +10,8 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 from gymnasium.wrappers import FlattenObservation, TransformAction, TransformObservation
 from tensordict import TensorDictBase
 
-from offbeat.components.data.layout import match_keys
-from offbeat.components.envs.tasks import Task
+from offbeat.components.data.readers.layout import match_keys
+from offbeat.components.envs.task import Task
 from offbeat.components.errors import SettingError
 
 MAX_LEVELS, ROWS_PER_LEVEL = 32, 4

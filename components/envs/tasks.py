@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium
-from gymnasium.envs.registration import EnvSpec
 
 from offbeat.components.data import MINARI
+from offbeat.components.envs.task import Reference, Task
 from offbeat.components.errors import SettingError
 
 BANDIT, BANDIT_PULLS = "offbeat/Bandit-v0", 100
@@ -15,28 +15,6 @@ NAMING = (
     "Write a dataset as hopper-medium-v2, a Minari dataset as minari:mujoco/hopper/medium-v0, "
     "and, in a command, a simulator of your own as module:Plant-v0."
 )
-
-Reference = tuple[float, float]  # the returns that score 0 and 100
-
-
-@dataclass(frozen=True)
-class Task:
-    """A Gymnasium id, with its benchmark's reference returns if there are any.
-
-    Example:
-        >>> Task("offbeat/Hopper-v2", reference=(0.0, 3000.0)).score(1500.0)
-        50.0
-    """
-
-    simulator: str
-    reference: Reference | None = None
-    spec: EnvSpec | None = field(default=None, repr=False)  # a Minari dataset's own options
-
-    def score(self, episode_return: float) -> float | None:
-        if self.reference is None:
-            return None
-        low, high = self.reference
-        return 100 * (episode_return - low) / (high - low)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from offbeat.components import devices
-from offbeat.components.modules import closed_form, critic_groups
+from offbeat.components.kernels import closed_form, critic_groups
 from offbeat.components.modules.ensemble import ReluEnsemble
 
 

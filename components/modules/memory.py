@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import gelu, glu
 
-from offbeat.components.modules.scan import linear_scan
-from offbeat.components.modules.stacked import product
+from offbeat.components.kernels.scan import linear_scan
+from offbeat.components.modules.stacked_mlp import product
 
 MAX_PADDING = 1.25  # rows computed for each row of the tape
 

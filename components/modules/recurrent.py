@@ -12,7 +12,7 @@ from torchrl.modules import TanhNormal
 
 from offbeat.components.modules.actor import LOG_STD_RANGE
 from offbeat.components.modules.encoder import HistoryEncoder, blocks
-from offbeat.components.modules.stacked import StackedMLP
+from offbeat.components.modules.stacked_mlp import StackedMLP
 
 
 def _start_small(weight: Tensor, bias: Tensor, fan_in: int) -> None:

@@ -1,19 +1,9 @@
 """Which critics work at each update (the paper's Eq. 1 and 2)."""
 
-from collections.abc import Iterator, Sequence
-from itertools import groupby
-
 import torch
 from torch import Tensor
 
 from offbeat.components.errors import SettingError
-
-
-def runs(critics: Sequence[int], labels: Sequence[object]) -> Iterator[slice]:
-    """Rising indices, as slices of neighbours that have the same entry in `labels`."""
-    for _, run in groupby(enumerate(critics), lambda at: (at[1] - at[0], labels[at[1]])):
-        neighbours = [critic for _, critic in run]
-        yield slice(neighbours[0], neighbours[-1] + 1)
 
 
 class SlidingWindow:

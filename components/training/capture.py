@@ -10,7 +10,7 @@ from torchrl.trainers import OptimizationStepper
 
 from offbeat.components.data.batches import Batches
 from offbeat.components.errors import SettingError
-from offbeat.components.graphs import Replayed
+from offbeat.components.kernels.cuda_graphs import Replayed
 from offbeat.components.training.stepper import PhasedStepper
 
 

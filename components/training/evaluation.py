@@ -24,8 +24,8 @@ from offbeat.components.envs.spaces import (
 from offbeat.components.envs.tasks import find_task
 from offbeat.components.envs.video import filming
 from offbeat.components.errors import SettingError
-from offbeat.components.modules.policy import Policy
-from offbeat.components.modules.recurrent_policy import RecurrentPolicy
+from offbeat.components.policies.policy import Policy
+from offbeat.components.policies.recurrent_policy import RecurrentPolicy
 
 
 @dataclass

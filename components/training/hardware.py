@@ -7,7 +7,7 @@ from typing import Self
 import torch
 
 from offbeat.components.errors import SettingError
-from offbeat.components.memory import free_memory
+from offbeat.components.free_memory import free_memory
 
 GPU_ADVICE = "Check that the GPU is free and that this build of PyTorch supports it"
 

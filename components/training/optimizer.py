@@ -9,7 +9,8 @@ from torch.optim.adam import adam
 
 from offbeat.components import devices
 from offbeat.components.errors import SettingError
-from offbeat.components.modules.window import SlidingWindow, runs
+from offbeat.components.kernels.slices import contiguous_slices
+from offbeat.components.modules.window import SlidingWindow
 
 State = dict[str, Tensor]
 Stack = tuple[Tensor, Tensor, State]  # the weights, their gradient and their state
@@ -115,7 +116,7 @@ def fused_step(stacks: list[Stack], members: Tensor, lr: float, betas: Betas, ep
     listed = sorted(members.tolist())
     for stack, grad, state in stacks:
         steps = state["step"].clone()
-        for rows in runs(listed, steps.tolist()):
+        for rows in contiguous_slices(listed, steps.tolist()):
             tensors = (stack, grad, state["exp_avg"], state["exp_avg_sq"])
             for own, view in zip(
                 lists, [*(t[rows] for t in tensors), steps[rows.start]], strict=True

@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 
 from offbeat.components.errors import DamageError, OffbeatError, SettingError
 from offbeat.components.files import check_version, verified, with_checksum, write_whole
-from offbeat.components.modules.policy import POLICY_FILE, SavablePolicy
+from offbeat.components.policies.policy import POLICY_FILE, SavablePolicy
 
 FORMAT_VERSION = 1
 SETTINGS_FILE = "run.json"

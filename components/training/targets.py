@@ -8,7 +8,8 @@ from torchrl.objectives import LossModule, SoftUpdate
 
 from offbeat.components import devices
 from offbeat.components.errors import SettingError
-from offbeat.components.modules.window import SlidingWindow, runs
+from offbeat.components.kernels.slices import contiguous_slices
+from offbeat.components.modules.window import SlidingWindow
 
 
 class WindowedSoftUpdate(SoftUpdate):
@@ -38,7 +39,7 @@ class WindowedSoftUpdate(SoftUpdate):
         window, self._owed = self.window, [steps + 1 for steps in self._owed]
         active = window.active.tolist()
         due = sorted({*active, *((critic + window.stride) % window.critics for critic in active)})
-        for rows in runs(due, self._owed):
+        for rows in contiguous_slices(due, self._owed):
             for target, source in zip(targets, sources, strict=True):
                 target[rows].lerp_(source[rows], 1 - self.eps ** self._owed[rows.start])
         for critic in due:

@@ -15,11 +15,11 @@ from torchrl.trainers import Trainer
 
 from offbeat.components.data.batches import Batches
 from offbeat.components.errors import DataError, NonFiniteError, SettingError, StopRequested
-from offbeat.components.modules.policy import SavablePolicy
+from offbeat.components.policies.policy import SavablePolicy
 from offbeat.components.progress import progress_bar
-from offbeat.components.training.averages import Averages
 from offbeat.components.training.capture import CapturedStepper
 from offbeat.components.training.checkpoints import Checkpoints
+from offbeat.components.training.metric_means import Averages
 from offbeat.components.training.metrics import MetricLog, check_logger
 from offbeat.components.training.random_state import RandomState
 from offbeat.components.training.run_folder import RunFolder

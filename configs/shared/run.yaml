@@ -32,7 +32,7 @@ hydra:
     subdir: .
   callbacks:
     announce:
-      _target_: offbeat.pipelines.sweeps.Announce
+      _target_: offbeat.pipelines.launch.sweeps.Announce
   help:
     template: |
       Usage: --config-name PRESET [key=value ...]

@@ -3,7 +3,7 @@
 import psutil
 import pytest
 
-from offbeat.components import memory
+from offbeat.components import free_memory as memory
 
 pytestmark = pytest.mark.skipif(not psutil.LINUX, reason="these limits are Linux's")
 

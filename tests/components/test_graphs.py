@@ -8,7 +8,7 @@ import torch
 from tensordict import TensorDict
 from torch.torch_version import TorchVersion
 
-from offbeat.components.graphs import WARM_UP, Recorder, Replayed
+from offbeat.components.kernels.cuda_graphs import WARM_UP, Recorder, Replayed
 
 
 class FakeGraph:

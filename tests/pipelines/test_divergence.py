@@ -10,7 +10,7 @@ import pytest
 from helpers import TINY, metric_rows, offbeat, refusal
 from offbeat import load_policy
 from offbeat.components import Ranking
-from offbeat.components.analysis.imagined_returns import ImaginedReturn
+from offbeat.components.analysis.ranking.imagined_returns import ImaginedReturn
 
 SCORED = ("swdg", *TINY, "eval.episodes=1")
 

@@ -1,10 +1,10 @@
 import pytest
 
 from offbeat.components import Hardware, LRUMemory, LSTMMemory
-from offbeat.pipelines.launch import load_preset, presets
+from offbeat.components.runs.run_names import default_run_dir
+from offbeat.pipelines.launch.launcher import load_preset, presets
 from offbeat.pipelines.neubay import make_agent
 from offbeat.pipelines.neubay_settings import NEUBAYSettings
-from offbeat.pipelines.run_names import default_run_dir
 
 # The encoder's rate and the weight of real steps, for halfcheetah, hopper and walker2d.
 TABLE = {

@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from offbeat.components import Hardware
-from offbeat.pipelines.launch import load_preset, presets
-from offbeat.pipelines.run_names import default_run_dir
+from offbeat.components.runs.run_names import default_run_dir
+from offbeat.pipelines.launch.launcher import load_preset, presets
 from offbeat.pipelines.swdg import make_agent, window_size
 from offbeat.pipelines.swdg_settings import SWDGSettings
 

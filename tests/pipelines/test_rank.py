@@ -8,7 +8,7 @@ import torch
 from helpers import ROOT, TINY, TINY_NEUBAY, offbeat, python, write_hdf5
 from offbeat import load_policy
 from offbeat.components import Evaluation, Policy, Scalers, TanhGaussianActor, record
-from offbeat.pipelines.user_code import import_simulator
+from offbeat.components.runs.user_code import import_simulator
 
 BRIEFLY = ("--epochs", 1, "--episodes", 1, "--steps", 20)
 

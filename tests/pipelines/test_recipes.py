@@ -7,8 +7,8 @@ from torch.testing import assert_close
 
 from helpers import TINY, metric_rows, offbeat, random_batch
 from offbeat import components as parts
-from offbeat.pipelines.launch import load_preset, presets
-from offbeat.pipelines.settings import flatten
+from offbeat.components.runs.settings import flatten
+from offbeat.pipelines.launch.launcher import load_preset, presets
 from offbeat.pipelines.swdg import make_agent
 from offbeat.pipelines.swdg_settings import SWDGSettings
 

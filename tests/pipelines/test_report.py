@@ -12,11 +12,11 @@ import pytest
 
 from helpers import ROOT, TINY, TINY_NEUBAY, offbeat
 from offbeat.components.files import sha256
-from offbeat.components.modules.world_file import find_world
-from offbeat.pipelines.departures import describe_settings
-from offbeat.pipelines.launch import load_preset
+from offbeat.components.runs.settings import flatten
+from offbeat.components.world.world_file import find_world
+from offbeat.pipelines.launch.launcher import load_preset
+from offbeat.pipelines.launch.older_runs import describe_settings
 from offbeat.pipelines.neubay_settings import NEUBAYSettings
-from offbeat.pipelines.settings import flatten
 from offbeat.pipelines.swdg_settings import SWDGSettings
 
 ODD = '=<script>alert(1)</script>|[a](b) $x^2$ \\input{z} 100%_& "ü水" --'

@@ -8,7 +8,7 @@ import pytest
 
 from helpers import ROOT, metric_rows, offbeat, on_plant, refusal, small_plant
 from offbeat.components.training import hardware
-from offbeat.pipelines import launch
+from offbeat.pipelines.launch import launcher as launch
 
 
 @pytest.fixture(autouse=True)

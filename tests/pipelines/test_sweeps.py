@@ -18,7 +18,7 @@ from hydra.core.plugins import Plugins
 
 from helpers import ROOT, TINY, metric_rows, offbeat, python, random_batch, write_hdf5
 from offbeat.components import Batches, OfflineTrainer, RunFolder, record
-from offbeat.pipelines import sweeps
+from offbeat.pipelines.launch import sweeps
 from small_agent import make_stepper
 
 SCRIPT = ROOT / "pipelines" / "swdg.py"

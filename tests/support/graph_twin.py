@@ -13,7 +13,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from offbeat.components import devices, graphs
+from offbeat.components import devices
+from offbeat.components.kernels import cuda_graphs as graphs
 
 READS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 

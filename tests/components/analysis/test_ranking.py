@@ -6,8 +6,8 @@ import torch
 
 from offbeat import load_dataset
 from offbeat.components import ImaginedEvaluation, LearnedTermination, Ranking, WorldEnsemble
-from offbeat.components.analysis.doubts import doubt_about_episodes
-from offbeat.components.analysis.imagined_returns import ImaginedReturn
+from offbeat.components.analysis.ranking.imagined_returns import ImaginedReturn
+from offbeat.components.analysis.ranking.termination_checks import doubt_about_episodes
 
 
 class Line(WorldEnsemble):

@@ -2,7 +2,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from offbeat.components.analysis.statistics import Estimate, interquartile_mean, mean_over_seeds
+from offbeat.components.analysis.report.statistics import (
+    Estimate,
+    interquartile_mean,
+    mean_over_seeds,
+)
 
 
 def test_the_interval_of_a_mean_is_scipys_percentile_bootstrap():

@@ -8,9 +8,9 @@ from torch.testing import assert_close
 
 from offbeat import OffbeatError
 from offbeat.components import TapeBuffer
-from offbeat.components.data.epochs import MemberEpochs
 from offbeat.components.data.journal import Journal
 from offbeat.components.data.tapes import row_bytes
+from offbeat.components.world.member_epochs import MemberEpochs
 
 
 def episodes(lengths, first=0):

@@ -10,8 +10,8 @@ from torchrl.envs import check_env_specs
 from helpers import make_columns, python
 from offbeat import OffbeatError, load_dataset, make_env
 from offbeat.components import Evaluation, Policy, Scalers, TanhGaussianActor, find_task, record
-from offbeat.components.data.hdf5 import write_replica
-from offbeat.components.envs import fit
+from offbeat.components.data.readers.hdf5 import write_replica
+from offbeat.components.envs import data_fit as fit
 from offbeat.components.envs.spaces import spaces_of
 from offbeat.components.envs.tasks import BENCHMARKS
 

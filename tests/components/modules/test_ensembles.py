@@ -6,8 +6,8 @@ from torchrl.modules import MLP
 
 from helpers import random_batch
 from offbeat import components as parts
-from offbeat.components.modules import critic_groups
-from offbeat.components.modules.closed_form import in_precision
+from offbeat.components.kernels import critic_groups
+from offbeat.components.kernels.closed_form import in_precision
 from small_agent import make_stepper
 
 MEMBERS = torch.tensor([3, 4, 0])

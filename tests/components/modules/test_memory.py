@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 import plain_neubay as plain
 from offbeat.components import LRUMemory, LSTMMemory, Memory
-from offbeat.components.modules.scan import linear_scan
+from offbeat.components.kernels.scan import linear_scan
 
 KINDS = pytest.mark.parametrize("kind", [LSTMMemory, LRUMemory])
 

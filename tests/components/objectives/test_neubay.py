@@ -10,7 +10,7 @@ from torchrl.objectives import SoftUpdate
 import plain_neubay as plain
 from helpers import random_batch
 from offbeat import components as parts
-from offbeat.pipelines.launch import load_preset
+from offbeat.pipelines.launch.launcher import load_preset
 from offbeat.pipelines.neubay import make_agent
 from offbeat.pipelines.neubay_settings import NEUBAYSettings
 

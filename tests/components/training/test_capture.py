@@ -12,11 +12,11 @@ from torchrl.objectives import HardUpdate
 from graph_twin import act_as_a_gpu
 from helpers import random_batch
 from offbeat import components as parts
-from offbeat.components.envs.rollouts import UnrollCaptured
-from offbeat.components.graphs import Replayed
-from offbeat.components.modules.terminals import TerminalReward
+from offbeat.components.kernels.cuda_graphs import Replayed
+from offbeat.components.world.rollouts import UnrollCaptured
+from offbeat.components.world.terminal_models import TerminalReward
 from offbeat.pipelines import neubay, swdg
-from offbeat.pipelines.launch import load_preset
+from offbeat.pipelines.launch.launcher import load_preset
 from small_agent import make_stepper
 
 SMALL = ["actor.hidden=[8]", "critics.hidden=[8,8]", "train.updates=15"]

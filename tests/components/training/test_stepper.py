@@ -6,7 +6,7 @@ from torchrl.modules import IndependentNormal
 
 from helpers import random_batch
 from offbeat.components import Batches, Hardware, Phase, ReluEnsemble
-from offbeat.components.modules import critic_groups
+from offbeat.components.kernels import critic_groups
 from offbeat.components.training import hardware
 from small_agent import make_stepper
 

@@ -1,0 +1,1 @@
+"""What to know of a dataset before training on it."""

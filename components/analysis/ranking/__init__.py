@@ -1,0 +1,1 @@
+"""Estimating policies' returns from data alone, and choosing among them."""

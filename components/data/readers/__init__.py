@@ -1,0 +1,1 @@
+"""Readers that turn files, downloads and arrays into rows in episode order."""

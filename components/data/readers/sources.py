@@ -1,0 +1,199 @@
+"""Choosing the reader for a name, a file or arrays, and saying where the data came from."""
+
+import difflib
+import hashlib
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+
+from offbeat.components.data import MINARI
+from offbeat.components.data.columns import Columns, check_rows, require_room
+from offbeat.components.data.log import Log
+from offbeat.components.data.readers.arrays import read_arrays
+from offbeat.components.data.readers.benchmarks import is_neorl, read_d4rl, read_neorl
+from offbeat.components.data.readers.csv_file import PACKED, read_csv
+from offbeat.components.data.readers.download import catalogue, checksum, fetch
+from offbeat.components.data.readers.hdf5 import arrays_in, open_hdf5, reads_other_files, replica_of
+from offbeat.components.data.readers.layout import DEFAULTS, Layout
+from offbeat.components.data.readers.npz import read_npz
+from offbeat.components.data.readers.sequencing import read_episodes
+from offbeat.components.errors import DataError, SettingError
+from offbeat.components.files import sha256
+
+TEXT = {".csv", ".tsv", ".txt"}
+SPREADSHEETS = {".xlsx", ".xls", ".ods"}
+KINDS = {
+    "d4rl": "the published D4RL file",
+    "neorl": "the published NeoRL file",
+    "minari": "a Minari dataset",
+    "replica": "a replica of {task}, not the published data",
+    "file": "a local file that matches no published checksum",
+    "arrays": "arrays in memory",
+}
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a dataset came from. It is `"d4rl"` or `"neorl"` only with a published checksum."""
+
+    name: str
+    kind: Literal["d4rl", "neorl", "minari", "replica", "file", "arrays"]
+    sha256: str
+    path: Path | None = None
+    task: str | None = None  # known for published files, replicas and Minari's datasets
+    layout: Layout = field(default_factory=Layout)
+    linked: str = ""  # the hash of the data, where an HDF5 file takes some from other files
+    repairs: tuple[str, ...] = ()  # those that changed the data, as key=value
+
+    def __str__(self) -> str:
+        return f"{self.name} ({KINDS[self.kind].format(task=self.task)})"
+
+    @property
+    def fingerprint(self) -> str:
+        """`sha256`, mixed with all else that decides which transitions the file gives."""
+        layout = "" if self.layout == Layout() else str(self.layout)
+        if more := "".join([layout, self.linked, *self.repairs]):
+            return hashlib.sha256(f"{self.sha256}{more}".encode()).hexdigest()
+        return self.sha256
+
+
+def read_source(source: Any, layout: Layout) -> tuple[Log, Source]:
+    if not isinstance(source, str | os.PathLike):
+        with _naming("the arrays"):
+            log = _read_in_memory(source, layout)
+        return log, Source("dictionary", "arrays", _hash_columns(log.columns))
+    if isinstance(source, str) and source.startswith(MINARI):
+        return _read_minari(source.removeprefix(MINARI), layout)
+    path = fetch(source) if isinstance(source, str) and source in catalogue() else _find(source)
+    if path.is_dir() and (path / "data" / "metadata.json").is_file():
+        return _read_minari(str(path.resolve()), layout)
+    if not path.is_file():
+        hint = " It is a folder, and not a Minari dataset's. Name one file." * path.is_dir()
+        raise DataError(f"{path}: there is no such file.{hint}")
+    if (table := _read_table(path, layout)) is not None:
+        return table, replace(_identify(path), layout=layout)
+    with open_hdf5(path) as file:
+        task, arrays = replica_of(path, file), arrays_in(file)
+        with _naming(path):
+            log = _read_mapping(arrays, layout)
+        linked = _hash_columns(log.columns) if reads_other_files(file) else ""
+    return log, replace(_identify(path, task), layout=layout, linked=linked)
+
+
+@contextmanager
+def _naming(origin: object) -> Iterator[None]:
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f"{origin}: {error}") from None
+
+
+def _read_table(path: Path, layout: Layout) -> Log | None:
+    """Read a file by its suffix. Returns None for any other, which is taken for HDF5."""
+    suffix = path.suffix.lower()
+    if suffix in SPREADSHEETS:
+        raise DataError(f"{path} is a spreadsheet. Save its table as CSV.")
+    if suffix in TEXT or (Path(path.stem).suffix.lower() in TEXT and suffix in PACKED):
+        with _naming(path):
+            return read_episodes(*read_csv(path, layout))
+    if suffix in (".parquet", ".pq"):
+        with _naming(path):
+            return _read_in_memory(_read_parquet(path), layout)
+    if suffix == ".npz":
+        arrays = read_npz(path)
+        with _naming(path):
+            return _read_mapping(arrays, layout)
+    return None
+
+
+def _read_parquet(path: Path) -> pa.Table:
+    try:
+        with pyarrow.parquet.ParquetFile(path) as file:
+            check_rows(file.metadata.num_rows)
+            groups = map(file.metadata.row_group, range(file.num_row_groups))
+            chunks = [group.column(i) for group in groups for i in range(group.num_columns)]
+            # A column of lists has more values than rows.
+            require_room(sum(24 * own.num_values + own.total_uncompressed_size for own in chunks))
+            return file.read()
+    except pa.ArrowException as error:
+        raise DataError(f"it is damaged, or is not a Parquet file ({error}).") from None
+
+
+def _read_in_memory(source: Any, layout: Layout) -> Log:
+    if isinstance(source, Mapping):
+        return _read_mapping(source, layout)
+    if hasattr(source, "items"):  # a pandas frame, whose index may hold the episode and the step
+        levels = [name for name in source.index.names if name and name not in source.columns]
+        return read_episodes(*read_arrays(source.reset_index(levels).items(), layout))
+    if hasattr(source, "__arrow_c_stream__"):
+        table = pa.table(source)
+        columns = zip(table.column_names, table.columns, strict=True)
+        return read_episodes(*read_arrays(columns, layout))
+    raise DataError(f"a {type(source).__name__} has no named columns. Give a dictionary of arrays.")
+
+
+def _read_mapping(arrays: Mapping[str, Any], layout: Layout) -> Log:
+    if layout == Layout():
+        if is_neorl(arrays):
+            return read_neorl(arrays)
+        if "observations" in arrays and not _is_table(arrays):
+            return read_d4rl(arrays)
+    return read_episodes(*read_arrays(arrays.items(), layout))
+
+
+def _is_table(arrays: Mapping[str, Any]) -> bool:
+    """Whether it has a column that D4RL's layout would wrongly ignore."""
+    own = (*DEFAULTS["episode"], *(["terminated"] if "terminals" not in arrays else []))
+    return any(str(name).lower() in own for name in arrays)
+
+
+def _read_minari(name: str, layout: Layout) -> tuple[Log, Source]:
+    from offbeat.components.data.readers import minari_store  # it needs an extra
+
+    if layout != Layout():
+        raise SettingError("A Minari dataset has no columns to name. Leave data.columns alone.")
+    minari_store.fetch_minari(name)
+    with minari_store.open_minari(name) as dataset, _naming(name):
+        log, folder = minari_store.read_minari(dataset), minari_store.data_folder(name).parent
+    return log, Source(dataset.id, "minari", _hash_columns(log.columns), folder, MINARI + name)
+
+
+def _find(source: str | os.PathLike[str]) -> Path:
+    path = Path(source).expanduser()
+    if isinstance(source, str) and not path.exists():
+        close = difflib.get_close_matches(source.lower(), catalogue(), n=1)
+        hint = f" Did you mean {close[0]}?" if close else ""
+        hint = (
+            f" If it is Minari's, write {MINARI}{source}."
+            if "/" in source and not path.suffix
+            else hint
+        )
+        raise DataError(f"{source} is neither a file nor a dataset that Offbeat knows.{hint}")
+    return path
+
+
+def _identify(path: Path, replica_of: str | None = None) -> Source:
+    digest = sha256(path)
+    checksums = {f"sha256:{digest}"}
+    if path.suffix.lower() == ".npz":  # NeoRL publishes only these
+        checksums.add(checksum(path, "md5"))
+    for name, download in catalogue().items():
+        if download.checksum in checksums:
+            kind: Any = download.publisher.lower()
+            return Source(name, kind, digest, path, task=name)
+    return Source(path.name, "replica" if replica_of else "file", digest, path, task=replica_of)
+
+
+def _hash_columns(columns: Columns) -> str:
+    digest = hashlib.sha256()
+    for name, column in columns.items():
+        digest.update(f"{name}{column.shape}".encode())
+        digest.update(np.ascontiguousarray(column).data)
+    return digest.hexdigest()

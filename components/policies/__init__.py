@@ -1,0 +1,1 @@
+"""An actor with its units: the policy, its file and its export."""

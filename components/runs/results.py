@@ -1,0 +1,187 @@
+"""What a run says of itself: its `result.json`, kept true to its policy and its evaluation."""
+
+import logging
+import platform
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from offbeat.components import (
+    Evaluation,
+    Hardware,
+    Health,
+    RunFolder,
+    find_task,
+    load_policy,
+)
+from offbeat.components.errors import DataError
+from offbeat.components.policies.policy import POLICY_FILE, SavablePolicy
+from offbeat.components.training.health import HEALTH_FILE, divergence_of
+from offbeat.components.training.seeds import stream_seed
+from offbeat.components.runs import stored_runs
+from offbeat.components.runs.problem import Problem
+from offbeat.components.runs.settings import RunSettings
+from offbeat.components.runs.user_code import simulator_sha256
+
+CONTEXT_FILE = "context.json"
+LIBRARIES = ("offbeat", "torch", "torchrl", "tensordict", "gymnasium", "mujoco", "numpy")
+
+log = logging.getLogger("offbeat.pipelines")
+
+
+@dataclass
+class Results:
+    settings: RunSettings
+    folder: RunFolder
+    hardware: Hardware
+    problem: Problem
+
+    def finish(
+        self, metrics: Mapping[str, float], health: Health, extras: dict[str, Any]
+    ) -> dict[str, Any]:
+        """Write, print and return the result of a run that has made all its updates."""
+        evaluated = {name.removeprefix("eval/"): value for name, value in metrics.items()}
+        scores = _scores(evaluated, self.evaluation())
+        result = self._result(self.settings.train.updates, scores, health, health.divergence)
+        self.folder.write_result(result := result | extras)
+        print(summary(result, self.folder.path))
+        return result
+
+    def report_if_finished(self) -> bool:
+        """Print a finished run's result, once its policy and its score are as the result says."""
+        folder, result = self.folder, self.folder.result_if_whole()
+        if not result or result["updates"] != self.settings.train.updates:
+            return False
+        if (policy := self._last_policy(result["updates"])) is None:
+            return False  # the last checkpoint gives it back
+        can_grow = "train.updates" in self.settings.operational()
+        log.info("This run has finished.%s", " Raise train.updates to extend it." * can_grow)
+        policy.divergence = divergence_of(folder)
+        result |= {"diverged": bool(policy.divergence), "divergence": policy.divergence}
+        self._score_again_if_stale(result, policy)
+        if not _is_whole(folder):
+            self.write_config()
+        if folder.read_if_whole(HEALTH_FILE) is None:  # the result has what it warned of
+            (folder.path / HEALTH_FILE).unlink(missing_ok=True)
+        print(summary(result, folder.path))
+        return True
+
+    def _last_policy(self, updates: int) -> SavablePolicy | None:
+        """Load the run's policy, restoring it from its snapshot if it is gone or damaged."""
+        file = self.folder.path / POLICY_FILE
+        if policy := first_whole_policy([file]):
+            return policy
+        if policy := first_whole_policy([self.folder.snapshot(updates)]):
+            log.warning("%s was missing or damaged, and is restored from its snapshot.", file)
+            policy.save(file)
+        return policy
+
+    def _score_again_if_stale(self, result: dict[str, Any], policy: SavablePolicy) -> None:
+        """Update `result` and the folder if the command asks for another evaluation than it has."""
+        evaluation, context = self.evaluation(), self._context()
+        if evaluation is None:
+            if before := result["evaluation"]:
+                log.info("Its return is from %(episodes)d episodes of %(task)s.", before)
+            return
+        scoring = {key: context[key] for key in ("simulator", "code_sha256")}
+        if all(result.get(key) == now for key, now in scoring.items()) and (
+            result["evaluation"] == asdict(evaluation)
+        ):
+            return
+        log.info("Scoring it anew, on %d episodes of %s.", evaluation.episodes, evaluation.task)
+        result |= scoring | _scores(evaluation(policy), evaluation)
+        policy.task = evaluation.task
+        policy.save(self.folder.path / POLICY_FILE)
+        self.write_config()
+        self.folder.write_result(result)
+
+    def mark_stopped(self, saved_updates: int, divergence: str, health: Health) -> None:
+        """Record, in its result and its policy, that NaN or infinity stopped the run."""
+        if policy := first_whole_policy([self.folder.path / POLICY_FILE]):
+            policy.divergence = divergence
+            policy.save(self.folder.path / POLICY_FILE)
+        result = self._result(saved_updates, _scores({}, self.evaluation()), health, divergence)
+        self.folder.write_result(result | {"stopped": True})
+
+    def evaluation(self) -> Evaluation | None:
+        settings, problem = self.settings, self.problem
+        if not (settings.eval.episodes and problem.scored_on):
+            return None
+        episodes, seed = settings.eval.episodes, stream_seed(settings.seed, "evaluation")
+        return Evaluation(problem.scored_on, episodes, seed, problem.longest_episode)
+
+    def write_config(self) -> None:
+        """Write the resolved settings, and the part of the result that is known from the start."""
+        stored_runs.write_config(self.folder.path, asdict(self.settings))
+        self.folder.write(CONTEXT_FILE, self._context())
+
+    def _result(
+        self, updates: int, scores: dict[str, Any], health: Health, divergence: str | None
+    ) -> dict[str, Any]:
+        verdict = {
+            "diverged": divergence is not None,
+            "divergence": divergence,
+            "stopped": False,
+            "warnings": list(health.warnings.values()),
+        }
+        return {"updates": updates} | scores | verdict | self._context()
+
+    def _context(self) -> dict[str, Any]:
+        """The part of the result that is known from the start."""
+        source, scored_on = self.problem.dataset.source, self.problem.scored_on
+        return {
+            "seed": self.settings.seed,
+            "task": self.problem.task,
+            "simulator": scored_on and find_task(scored_on).simulator,
+            "code_sha256": simulator_sha256(self.settings.eval.env or self.settings.data.name),
+            "dataset": {
+                "name": source.name,
+                "sha256": source.sha256,
+                "kind": source.kind,
+                "replica": source.kind == "replica",
+                "description": str(source),
+                "transitions": len(self.problem.dataset),
+                "longest_episode": self.problem.longest_episode,
+                "rows_dropped": self.problem.dataset.rows_dropped,
+            },
+            "hardware": asdict(self.hardware) | {"device": str(self.hardware.device)},
+            "versions": {"python": platform.python_version()}
+            | {name: version(name) for name in LIBRARIES},
+        }
+
+
+def summary(result: dict[str, Any], folder: Path) -> str:
+    figures = [f"{key} {result[key]:.1f}" for key in ("return", "score") if result[key] is not None]
+    lines = [
+        f"{result['updates']:,} updates on {result['dataset']['description']}: "
+        f"{', '.join(figures) or 'not evaluated'}. The policy is in {folder}"
+    ]
+    if result["diverged"]:
+        lines.append(f"This run diverged, so do not rely on its policy. {result['divergence']}")
+    elif result.get("warnings"):
+        lines.append("This run gave a warning, which result.json repeats.")
+    return "\n".join(lines)
+
+
+def _scores(metrics: Mapping[str, float], evaluation: Evaluation | None) -> dict[str, Any]:
+    """Return the part of a result that an evaluation gives."""
+    figures = {name: metrics.get(name) for name in ("return", "return_std", "score")}
+    return figures | {"evaluation": evaluation and asdict(evaluation)}
+
+
+def first_whole_policy(policy_files: list[Path]) -> Any:
+    """Return the policy in the first of these files that loads, or None."""
+    for file in policy_files:
+        with suppress(DataError):
+            return load_policy(file)
+    return None
+
+
+def _is_whole(folder: RunFolder) -> bool:
+    """Return whether the files that `write_config` writes are there and can be read."""
+    with suppress(DataError):
+        return bool(stored_runs.stored_config(folder.path) and folder.read(CONTEXT_FILE))
+    return False

@@ -1,0 +1,1 @@
+"""The world model: fitting, calibration, the imagined environment and termination."""

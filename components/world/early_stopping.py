@@ -1,0 +1,90 @@
+"""Keeping each member of a world ensemble at its own best."""
+
+from typing import Any
+
+import torch
+from tensordict import TensorDictBase
+
+from offbeat.components.world.ensemble import WorldEnsemble
+from offbeat.components.world.loss import WorldLoss
+
+
+class EarlyStopping:
+    """`step()` keeps the weights of each member whose held-out error has fallen enough.
+
+    Args:
+        criterion: `"mse"` must fall by more than the share `min_gain`, and `"nll"` by that amount.
+        patience: it is `finished` after this many steps in a row at which no member was kept.
+
+    Example:
+        >>> from offbeat.components import load_dataset, record
+        >>> held_out = load_dataset(record("Pendulum-v1", steps=100))[:]
+        >>> stopping = EarlyStopping(WorldLoss(WorldEnsemble(5, 3, 1)), held_out, patience=1)
+        >>> stopping.step()["improved"], stopping.finished, stopping.ranked().count
+        (0, True, 0)
+    """
+
+    def __init__(
+        self,
+        loss: WorldLoss,
+        held_out: TensorDictBase,
+        *,
+        criterion: str = "mse",
+        min_gain: float = 0.01,
+        patience: int = 5,
+    ) -> None:
+        self.loss, self.held_out = loss, held_out
+        self.criterion, self.min_gain, self.patience = criterion, min_gain, patience
+        self.errors = self._measure()
+        self._best = loss.world.select(torch.arange(loss.world.count))
+        self._waited = 0
+        self.has_improved = torch.zeros_like(self.errors, dtype=torch.bool)
+
+    @property
+    def finished(self) -> bool:
+        return self._waited >= self.patience
+
+    @torch.no_grad()
+    def step(self) -> dict[str, float]:
+        errors = self._measure()
+        needed = self.min_gain * (self.errors if self.criterion == "mse" else 1)
+        improved = self.errors - errors > needed
+        self.errors = torch.where(improved, errors, self.errors)
+        self.has_improved |= improved
+        for best, now in zip(self._best.parameters(), self.loss.world.parameters(), strict=True):
+            best[improved] = now[improved]
+        self._waited = 0 if improved.any() else self._waited + 1
+        return {
+            f"held_out_{self.criterion}": errors.mean().item(),
+            f"best_{self.criterion}": self.errors.mean().item(),
+            "improved": int(improved.sum()),
+        }
+
+    def ranked(self) -> WorldEnsemble:
+        """The members at their kept weights, best first. The first few are the elites.
+
+        A member that never improved still has its random weights, so it is left out.
+        """
+        order = self.errors.argsort(stable=True)
+        return self._best.select(order[self.has_improved[order]])
+
+    @torch.no_grad()
+    def _measure(self) -> torch.Tensor:
+        return self.loss.member_errors(self.held_out)[self.criterion]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "best": self._best.state_dict(),
+            "errors": self.errors,
+            "waited": self._waited,
+            "has_improved": self.has_improved,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._best.load_state_dict(state["best"])
+        first_errors = self.errors
+        self.errors, self._waited = state["errors"].to(self.errors), state["waited"]
+        if "has_improved" in state:
+            self.has_improved.copy_(state["has_improved"])
+        else:  # from before 0.4; this object was made with the same first weights
+            self.has_improved = ~torch.isclose(self.errors, first_errors, rtol=1e-4)

@@ -1,0 +1,1 @@
+"""The subcommands of `offbeat`. Each parses arguments, calls the library and prints."""

@@ -1,0 +1,108 @@
+"""Describe a dataset before training on it, and suggest which method to try first."""
+
+import argparse
+import json
+import math
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from offbeat.components import find_task, load_dataset, profile_dataset
+from offbeat.components.analysis.profile.figure import draw_profile
+from offbeat.components.data.log import name_rows
+from offbeat.components.runs.problem import Problem, find_simulator
+from offbeat.components.runs.user_code import import_simulator
+from offbeat.pipelines.commands.console import console
+from offbeat.pipelines.commands.data_options import USAGE, with_options
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("source", help="a file, a dataset's name, or minari:ID")
+    parser.add_argument("options", nargs="*", help=f"{USAGE}, as in training")
+    parser.add_argument("--task", help="the dataset name or simulator that the data belongs to")
+    parser.add_argument(
+        "--reference",
+        nargs=2,
+        type=float,
+        metavar=("POOR", "GOOD"),
+        help="the returns that score 0 and 100; the task's by default",
+    )
+    parser.add_argument("--output", type=Path, help="SOURCE-inspect.png by default; .svg, .pdf")
+    parser.add_argument("--json", action="store_true", help="print JSON; draw only with --output")
+    arguments = parser.parse_intermixed_args()
+    if arguments.output and arguments.output.suffix.lower() not in (".png", ".svg", ".pdf"):
+        parser.error("--output must end in .png, .svg or .pdf")
+    if (
+        arguments.reference
+        and not -math.inf < arguments.reference[0] < arguments.reference[1] < math.inf
+    ):
+        parser.error("--reference takes a poor return, and then a higher one")
+
+    with console():
+        data = with_options(None, arguments.options)
+        dataset = load_dataset(arguments.source, **data.reading(), warn=False)
+        task, spaces = find_simulator(arguments.task and import_simulator(arguments.task), dataset)
+        reference = arguments.reference or (find_task(task).reference if task else None)
+        profile = profile_dataset(dataset, reference, spaces)
+        profile["questions"] = Problem(data, dataset, task, None, spaces).questions()
+        print(json.dumps(profile) if arguments.json else "\n".join(_describe(profile)))
+        if arguments.output or not arguments.json:
+            output = arguments.output or Path(f"{Path(dataset.source.name).stem}-inspect.png")
+            draw_profile(dataset, profile, output.expanduser())
+            if not arguments.json:
+                print(f"\nThe figure is in {output}")
+
+
+def _describe(profile: dict[str, Any]) -> Iterator[str]:
+    rows, episodes, quality, coverage = (
+        profile[key] for key in ("rows", "episodes", "quality", "coverage")
+    )
+    dropped = ", ".join(f"{count:,} dropped ({why})" for why, count in rows["dropped"].items())
+    score, varied = quality["score"], coverage["actions"]
+    facts = {
+        "Rows": f"{rows['read']:,} read, {rows['kept']:,} kept, {dropped or 'none dropped'}",
+        "Episodes": "{count:,}: {terminated:,} terminated, {truncated:,} cut off".format(
+            **episodes
+        ),
+        **{
+            key.title(): ", ".join(f"{name} {value:.5g}" for name, value in profile[key].items())
+            for key in ("returns", "lengths")
+        },
+        "Jumps": _places(profile["jumps"], "observations change suspiciously much"),
+        "Breaks": _places(profile["breaks"], "the next row is not the stored successor"),
+        "Constant": ", ".join(profile["constant_columns"]) or "none",
+        "Quality": ("no score without --reference" if score is None else f"score {score:.1f}")
+        + "; a typical row's episode returns {typical_return:.5g}, and the best tenth "
+        "{best_tenth_return:.5g}".format(**quality),
+        "Coverage": ("unmeasured" if varied is None else f"{varied:.2f}")
+        + " of uniform actions in a given state; observations spread in "
+        f"{coverage['state_dimensions']:.1f} of {len(profile['observations'])} directions",
+    }
+    yield profile["source"]["description"] + "\n"
+    yield from (f"{label:<10}{text}" for label, text in facts.items())
+    yield from (f"{'Note':<10}{note}" for note in profile["notes"])
+    yield from (f"{'Question':<10}{question}" for question in profile["questions"])
+    yield ""
+    yield from _column_table([*profile["observations"], *profile["actions"], profile["reward"]])
+    yield "\nTry `offbeat {method}` first: {reason}.".format(**profile["suggestion"])
+    yield textwrap.fill(profile["suggestion"]["basis"], 100)
+
+
+def _places(found: dict[str, Any], what: str) -> str:
+    return f"{what} after {name_rows(found['rows'], found['count'])}" if found["count"] else "none"
+
+
+def _column_table(columns: list[dict[str, Any]]) -> Iterator[str]:
+    width = max(len(column["name"]) for column in columns)
+    figures, shares = ("min", "max", "mean", "std"), ("at_low", "at_high")
+    yield " " * width + "".join(f"{key.replace('_', ' '):>12}" for key in (*figures, *shares))
+    for column in columns:
+        cells = [f"{column[key]:>12.5g}" for key in figures]
+        cells += [f"{column[key]:>12.1%}" for key in shares if key in column]
+        yield column["name"].ljust(width) + "".join(cells)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The Hydra edge: presets, overrides, sweeps and launchers."""
