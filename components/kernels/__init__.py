@@ -1,1 +1,1 @@
-"""Fast tensor functions and CUDA graphs. Each has a plain twin that tests it."""
+"""Fast tensor functions and CUDA graphs, each tested against a plain implementation."""

@@ -1,7 +1,8 @@
-"""`closed_form` on a CPU, for a few critics at a time.
+"""Run `closed_form` on a CPU, a few critics at a time.
 
-A core then keeps its critics' activations in its cache, where a whole window's would stream
-through memory at every layer. Each function is one operator to `torch.compile`.
+A group's activations stay in the core's cache, where a whole window's would stream through memory
+at every layer. `stacks` holds the parameters of all N critics, `members` indexes those to run, and
+`size` is the group size. Each kernel is one opaque operator to `torch.compile`.
 """
 
 from collections.abc import Iterator, Sequence
@@ -14,13 +15,13 @@ from torch.library import custom_op
 from offbeat.components.kernels import closed_form
 from offbeat.components.kernels.slices import contiguous_slices
 
-CACHED = 2 * 256 * 256  # the activations of one layer that suit a core
-FRESH_PAGES = 32 << 20  # bytes from which memory always comes anew from the system
+CACHED = 2 * 256 * 256  # how many activations of one layer suit a core's cache
+FRESH_PAGES = 32 << 20  # bytes; larger allocations always get fresh pages from the system
 
 
 @torch.compiler.assume_constant_result
 def group_size(members: int, rows: int, width: int) -> int | None:
-    """None for so few critics that one compiled batch of all is faster."""
+    """Return how many critics to run at a time, or None if one compiled batch of all is faster."""
     size = torch.get_num_threads() * max(1, CACHED // (rows * width))
     return size if members > 2 * size else None
 
@@ -28,29 +29,33 @@ def group_size(members: int, rows: int, width: int) -> int | None:
 def _groups(
     stacks: Sequence[Tensor], members: Tensor, size: int, dtype: torch.dtype | None
 ) -> Iterator[tuple[slice | Tensor, list[Tensor]]]:
-    """Each group's place in the stacks, and its parameters: views, if it has no gap."""
-    listed = members.tolist()
-    for start in range(0, len(listed), size):
-        own = listed[start : start + size]
-        is_run = own == list(range(own[0], own[0] + len(own)))
-        place = slice(own[0], own[-1] + 1) if is_run else members[start : start + size]
-        yield place, closed_form.in_precision([stack[place] for stack in stacks], dtype)
+    """Yield each group's index into the stacks and its parameters, as views if it is contiguous."""
+    critics = members.tolist()
+    for start in range(0, len(critics), size):
+        group = critics[start : start + size]
+        contiguous = group == list(range(group[0], group[0] + len(group)))
+        index = slice(group[0], group[-1] + 1) if contiguous else members[start : start + size]
+        yield index, closed_form.in_precision([stack[index] for stack in stacks], dtype)
 
 
 @custom_op("offbeat::critic_values", mutates_args=())
 def values(
     inputs: Tensor, stacks: list[Tensor], members: Tensor, size: int, dtype: torch.dtype | None
 ) -> Tensor:
+    """Return Q [m, B] of the m critics in `members`."""
     groups = _groups(stacks, members, size, dtype)
-    return torch.cat([closed_form.values(inputs, own)[0] for _, own in groups])
+    return torch.cat([closed_form.values(inputs, parameters)[0] for _, parameters in groups])
 
 
 @custom_op("offbeat::critic_slopes", mutates_args=())
 def values_and_slopes(
     inputs: Tensor, stacks: list[Tensor], members: Tensor, size: int, dtype: torch.dtype | None
 ) -> list[Tensor]:
+    """Return Q [m, B] and ∂Q/∂inputs [m, B, I], then each group's tensors for `gradients`."""
     groups = _groups(stacks, members, size, dtype)
-    return _joined([closed_form.values_and_slopes(inputs, own) for _, own in groups])
+    return _join_groups(
+        [closed_form.values_and_slopes(inputs, parameters) for _, parameters in groups]
+    )
 
 
 @custom_op("offbeat::critic_gradients", mutates_args=())
@@ -64,24 +69,25 @@ def gradients(
     value_grad: Tensor,
     slope_grad: Tensor | None,
 ) -> list[Tensor]:
-    """Of the whole stacks."""
-    grads, each = [_zeros_beside(members, stack) for stack in stacks], len(stacks) - 3
-    for group, (place, own) in enumerate(_groups(stacks, members, size, dtype)):
-        rows, kept = (
-            slice(group * size, (group + 1) * size),
-            saved[group * each : (group + 1) * each],
-        )
+    """Return the parameter gradients of all N critics, zero outside `members`."""
+    grads = [_allocate_grad(members, stack) for stack in stacks]
+    saved_per_group = len(stacks) - 3
+    for group, (index, parameters) in enumerate(_groups(stacks, members, size, dtype)):
+        rows = slice(group * size, (group + 1) * size)
+        group_saved = saved[group * saved_per_group : (group + 1) * saved_per_group]
         tangent = None if slope_grad is None else slope_grad[rows]
-        views = [grad[place] if isinstance(place, slice) else None for grad in grads]
-        parts = closed_form.gradients(inputs, own, kept, value_grad[rows], tangent, views)
+        views = [grad[index] if isinstance(index, slice) else None for grad in grads]
+        parts = closed_form.gradients(
+            inputs, parameters, group_saved, value_grad[rows], tangent, views
+        )
         for grad, view, part in zip(grads, views, parts, strict=True):
             if part is not view:
-                grad[place] = part.to(grad.dtype)
+                grad[index] = part.to(grad.dtype)
     return grads
 
 
-def _zeros_beside(members: Tensor, stack: Tensor) -> Tensor:
-    """Like `stack`, with zeros for the other critics."""
+def _allocate_grad(members: Tensor, stack: Tensor) -> Tensor:
+    """Allocate a gradient for `stack`: zero outside `members`, whose rows the caller must fill."""
     if stack.nbytes > FRESH_PAGES:  # NumPy's zeros then cost nothing until they are written
         return (
             torch.from_numpy(np.zeros(stack.nbytes, np.uint8)).view(stack.dtype).view(stack.shape)
@@ -96,33 +102,37 @@ def _zeros_beside(members: Tensor, stack: Tensor) -> Tensor:
 def own_slopes(
     inputs: Tensor, stacks: list[Tensor], critics: Tensor, dtype: torch.dtype | None
 ) -> Tensor:
-    """∂Q/∂inputs [B, I] of each row's own critic."""
-    ordered, order = critics.sort(stable=True)
-    chosen, counts = ordered.unique_consecutive(return_counts=True)
+    """Return ∂Q/∂inputs [B, I], taking row b from the critic `critics[b]`."""
+    sorted_critics, order = critics.sort(stable=True)
+    members, counts = sorted_critics.unique_consecutive(return_counts=True)
     pairs = zip(
-        inputs[order].split(counts.tolist()), _groups(stacks, chosen, 1, dtype), strict=True
+        inputs[order].split(counts.tolist()), _groups(stacks, members, 1, dtype), strict=True
     )
-    slopes = [closed_form.values_and_slopes(rows, own)[1][0] for rows, (_, own) in pairs]
+    slopes = [
+        closed_form.values_and_slopes(rows, parameters)[1][0] for rows, (_, parameters) in pairs
+    ]
     return torch.empty_like(inputs).index_copy_(0, order, torch.cat(slopes))
 
 
-def _joined(groups: list[list[Tensor]]) -> list[Tensor]:
-    """The values and the slopes of all, and then what each group has saved."""
-    together = [torch.cat([group[place] for group in groups]) for place in (0, 1)]
-    return together + [tensor for group in groups for tensor in group[2:]]
+def _join_groups(groups: list[list[Tensor]]) -> list[Tensor]:
+    """Concatenate the groups' values and slopes, and append each group's saved tensors."""
+    outputs = [torch.cat([group[index] for group in groups]) for index in (0, 1)]
+    return outputs + [tensor for group in groups for tensor in group[2:]]
 
 
 @values_and_slopes.register_fake
-def _shapes(
+def _fake_values_and_slopes(
     inputs: Tensor, stacks: list[Tensor], members: Tensor, size: int, dtype: torch.dtype | None
 ) -> list[Tensor]:
     groups = (
         closed_form.in_precision([stack[: len(part)] for stack in stacks], dtype)
         for part in members.split(size)
     )
-    return _joined([closed_form.values_and_slopes(inputs, own) for own in groups])
+    return _join_groups(
+        [closed_form.values_and_slopes(inputs, parameters) for parameters in groups]
+    )
 
 
 values.register_fake(lambda inputs, _, members, *rest: inputs.new_empty(len(members), len(inputs)))
-gradients.register_fake(lambda _, stacks, *rest: [own.new_empty(own.shape) for own in stacks])
+gradients.register_fake(lambda _, stacks, *rest: [p.new_empty(p.shape) for p in stacks])
 own_slopes.register_fake(lambda inputs, *rest: torch.empty_like(inputs))

@@ -1,4 +1,4 @@
-"""Replaying a function as one CUDA graph."""
+"""Capture a function as one CUDA graph, and replay it."""
 
 import gc
 import logging
@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import torch
 from tensordict import TensorDictBase
 
-WARM_UP = 3  # real calls, in which things are compiled and optimisers make their state
+WARM_UP = 3  # calls before capture, in which code compiles and optimisers create their state
 
 Function = Callable[[TensorDictBase], TensorDictBase]
 
@@ -17,15 +17,16 @@ logger = logging.getLogger(__name__)
 
 
 class Replayed:
-    """`function`, which after a few calls is launched as one graph, with no Python in it.
+    """A wrapper that captures `function` as a CUDA graph after a warm-up, and then replays it.
 
-    Its shapes must be fixed, its state must be in tensors that it changes in place, and it must not
-    read a value on the host. A call's output is overwritten by the next. On any device but a GPU,
-    it is simply called.
+    The function must have fixed shapes, keep its state in tensors that it changes in place, and
+    read no value on the host. Each call overwrites the previous call's output. On any device but a
+    GPU, the function is simply called.
 
     Args:
-        generators: those that it draws from, besides the device's default one.
-        on_failure: undoes what the Python of a failed recording did. Calls then go on plainly.
+        generators: the random generators that the function uses, besides the device's default one.
+        on_failure: undoes the Python side effects of a failed capture. Calls then run with no
+            graph.
     """
 
     def __init__(
@@ -49,8 +50,8 @@ class Replayed:
         if self._replay is None:
             with self._recorder.aside():
                 return self.function(inputs)
-        for key, held in self._inputs.items(include_nested=True, leaves_only=True):
-            held.copy_(inputs[key])
+        for key, static_input in self._inputs.items(include_nested=True, leaves_only=True):
+            static_input.copy_(inputs[key])
         self._replay()
         return self._outputs
 
@@ -68,18 +69,18 @@ class Replayed:
 
 
 class Recorder:
-    """Records one graph, on a stream of its own.
+    """A recorder of one CUDA graph, with a dedicated stream.
 
-    A graph that is destroyed takes its stream's cuBLAS workspace with it, so no two may share one.
+    Destroying a graph frees its stream's cuBLAS workspace, so no two graphs may share a stream.
     """
 
     def __init__(self, device: torch.device) -> None:
-        gc.collect()  # PyTorch hands out streams again, so dead graphs must go first
+        gc.collect()  # PyTorch reuses streams, so dead graphs must be freed first
         self.device, self._stream = device, torch.cuda.Stream(device)
 
     @contextmanager
     def aside(self) -> Iterator[None]:
-        """What is to be recorded must first run on the stream that it is recorded on."""
+        """Run the block on the recorder's stream, where code must warm up before its capture."""
         main = torch.cuda.current_stream(self.device)
         self._stream.wait_stream(main)
         with torch.cuda.device(self.device), torch.cuda.stream(self._stream):
@@ -88,9 +89,9 @@ class Recorder:
 
     @contextmanager
     def recording(self, generators: Sequence[torch.Generator]) -> Iterator[Callable[[], None]]:
-        """The block's kernels are not run. What this yields runs them, any number of times."""
+        """Capture the block's kernels without running them. Yield a function that replays them."""
         was_collecting = gc.isenabled()
-        gc.disable()  # freeing another graph would spoil this one
+        gc.disable()  # freeing another graph would invalidate this capture
         try:
             with self.aside():
                 graph = _new_graph(generators)
@@ -117,7 +118,7 @@ def _new_graph(generators: Sequence[torch.Generator]) -> torch.cuda.CUDAGraph:
 def _release_generators(generators: Sequence[torch.Generator]) -> None:
     """Record an empty graph, so that `generators` and the default one can draw again.
 
-    In PyTorch 2.11, a generator leaves capture mode only when a capture ends well. After a
+    In PyTorch 2.11, a generator leaves capture mode only when a capture succeeds. After a
     failed one, every draw outside a graph raises an error.
     """
     graph = _new_graph(generators)
@@ -128,4 +129,5 @@ def _release_generators(generators: Sequence[torch.Generator]) -> None:
 
 
 def recorder_for(device: torch.device) -> Recorder | None:
+    """Return a `Recorder` for a GPU, and None for any other device."""
     return Recorder(device) if device.type == "cuda" else None

@@ -1,7 +1,7 @@
-"""hₜ = keepₜ λ hₜ₋₁ + xₜ for complex λ, in O(T) work and O(log T) steps.
+"""The LRU's parallel scan: hₜ = keepₜ λ hₜ₋₁ + xₜ for complex λ, in O(T) work and O(log T) depth.
 
-It is one operator to `torch.compile`, which generates no code for complex numbers. Outside it,
-a complex number is a real pair in the last dimension.
+The scan is one opaque operator to `torch.compile`, which generates no code for complex numbers.
+Outside the operator, a complex number is a (real, imaginary) pair in the last dimension.
 """
 
 from typing import Any
@@ -11,25 +11,25 @@ from torch import Tensor
 
 
 def _scan(gain: Tensor, drive: Tensor) -> Tensor:
-    """hₜ = gainₜ hₜ₋₁ + driveₜ. Join steps in pairs, solve for the odd, fill in the even."""
+    """Solve hₜ = gainₜ hₜ₋₁ + driveₜ: pair the steps, recurse for odd t, then fill in even t."""
     states = drive.clone()
     if len(drive) > 1:
         odd_gain = gain[1::2]
-        joined = torch.addcmul(drive[1::2], odd_gain, drive[:-1:2])
-        states[1::2] = _scan(odd_gain * gain[:-1:2], joined)
+        pair_drive = torch.addcmul(drive[1::2], odd_gain, drive[:-1:2])
+        states[1::2] = _scan(odd_gain * gain[:-1:2], pair_drive)
         states[2::2].addcmul_(gain[2::2], states[1:-1:2])
     return states
 
 
 @torch.library.custom_op("offbeat::linear_scan", mutates_args=())
 def linear_scan(decay: Tensor, drive: Tensor, keep: Tensor) -> Tensor:
-    """h [T, K, 2], from λ [K, 2], x [T, K, 2] and keep [T], which is 0 where an episode starts."""
+    """Return h [T, K, 2], given λ [K, 2], x [T, K, 2] and keep [T], 0 where an episode starts."""
     gain = torch.view_as_complex(decay.contiguous()) * keep[:, None]
     return torch.view_as_real(_scan(gain, torch.view_as_complex(drive.contiguous())))
 
 
 @linear_scan.register_fake
-def _shape(decay: Tensor, drive: Tensor, keep: Tensor) -> Tensor:
+def _fake_linear_scan(decay: Tensor, drive: Tensor, keep: Tensor) -> Tensor:
     return drive.new_empty(drive.shape)
 
 
@@ -38,7 +38,7 @@ def _save(ctx: Any, inputs: tuple[Tensor, Tensor, Tensor], output: Tensor) -> No
 
 
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
-    """∂L/∂x is the same scan backwards in time with conj(λ), and ∂L/∂λ = Σ ∂L/∂xₜ conj(hₜ₋₁)."""
+    """Return ∂L/∂λ = Σ ∂L/∂xₜ conj(hₜ₋₁), and ∂L/∂x: the same scan in reverse, with conj(λ)."""
     decay, keep, states = ctx.saved_tensors
     conjugate = torch.stack([decay[:, 0], -decay[:, 1]], dim=-1)
     drive_grad = linear_scan(conjugate, grad.flip(0), keep.roll(-1).flip(0)).flip(0)
