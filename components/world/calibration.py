@@ -1,4 +1,4 @@
-"""The threshold at which a rollout has left the data."""
+"""Calibrate the uncertainty threshold above which a rollout counts as having left the data."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -11,9 +11,10 @@ from offbeat.components.world.ensemble import WorldEnsemble
 
 @dataclass(frozen=True)
 class Calibration:
-    """The ζ-quantile of U over the data, and the mean of U, which scales a penalty.
+    """The truncation threshold (the ζ-quantile of the uncertainty over the data), and the mean.
 
-    Only the rows that a world model learns from count: those with a true successor.
+    The mean uncertainty scales the reward penalty. Both use only the rows that a world model learns
+    from: those with a true next observation.
 
     Example:
         >>> from offbeat.components import load_dataset, record
@@ -34,7 +35,8 @@ class Calibration:
         *,
         progress: bool = False,
     ) -> Self:
-        values = world.uncertainty(transitions, progress).double().numpy()
+        """Measure the uncertainty over logged `transitions`. `quantile` is ζ."""
+        uncertainty = world.uncertainty(transitions, progress).double().numpy()
         if (observed := transitions.get(("next", "observed"), None)) is not None:
-            values = values[observed[:, 0].cpu().numpy()]
-        return cls(float(np.quantile(values, quantile)), float(values.mean()))
+            uncertainty = uncertainty[observed[:, 0].cpu().numpy()]
+        return cls(float(np.quantile(uncertainty, quantile)), float(uncertainty.mean()))

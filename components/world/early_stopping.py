@@ -1,4 +1,4 @@
-"""Keeping each member of a world ensemble at its own best."""
+"""Early stopping for a world ensemble, member by member."""
 
 from typing import Any
 
@@ -10,11 +10,12 @@ from offbeat.components.world.loss import WorldLoss
 
 
 class EarlyStopping:
-    """`step()` keeps the weights of each member whose held-out error has fallen enough.
+    """A record of each member's best weights, judged by its held-out error.
 
     Args:
-        criterion: `"mse"` must fall by more than the share `min_gain`, and `"nll"` by that amount.
-        patience: it is `finished` after this many steps in a row at which no member was kept.
+        criterion: to improve, `"mse"` must fall by more than the fraction `min_gain`, and `"nll"`
+            by more than that amount.
+        patience: `finished` becomes true after this many steps in a row with no improved member.
 
     Example:
         >>> from offbeat.components import load_dataset, record
@@ -46,13 +47,15 @@ class EarlyStopping:
 
     @torch.no_grad()
     def step(self) -> dict[str, float]:
+        """Measure the held-out errors, save the members that improved, and return metrics."""
         errors = self._measure()
-        needed = self.min_gain * (self.errors if self.criterion == "mse" else 1)
-        improved = self.errors - errors > needed
+        required_gain = self.min_gain * (self.errors if self.criterion == "mse" else 1)
+        improved = self.errors - errors > required_gain
         self.errors = torch.where(improved, errors, self.errors)
         self.has_improved |= improved
-        for best, now in zip(self._best.parameters(), self.loss.world.parameters(), strict=True):
-            best[improved] = now[improved]
+        pairs = zip(self._best.parameters(), self.loss.world.parameters(), strict=True)
+        for best, current in pairs:
+            best[improved] = current[improved]
         self._waited = 0 if improved.any() else self._waited + 1
         return {
             f"held_out_{self.criterion}": errors.mean().item(),
@@ -61,7 +64,7 @@ class EarlyStopping:
         }
 
     def ranked(self) -> WorldEnsemble:
-        """The members at their kept weights, best first. The first few are the elites.
+        """Return the members at their best weights, best first. The first few are the elites.
 
         A member that never improved still has its random weights, so it is left out.
         """
@@ -82,9 +85,9 @@ class EarlyStopping:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._best.load_state_dict(state["best"])
-        first_errors = self.errors
+        initial_errors = self.errors
         self.errors, self._waited = state["errors"].to(self.errors), state["waited"]
         if "has_improved" in state:
             self.has_improved.copy_(state["has_improved"])
-        else:  # from before 0.4; this object was made with the same first weights
-            self.has_improved = ~torch.isclose(self.errors, first_errors, rtol=1e-4)
+        else:  # a checkpoint from before 0.4, whose run had the same initial weights as this one
+            self.has_improved = ~torch.isclose(self.errors, initial_errors, rtol=1e-4)

@@ -1,4 +1,8 @@
-"""An ensemble of Gaussian models of (next observation, reward): NEUBAY's posterior over worlds."""
+"""An ensemble of Gaussian models of (next observation, reward).
+
+NEUBAY (Ni et al., arXiv 2512.04341) treats it as a posterior over worlds. In shapes, N counts
+members, B rows, and S the entries of an observation.
+"""
 
 import copy
 from collections.abc import Callable, Sequence
@@ -19,29 +23,29 @@ LOG_STD_RANGE = (-5.0, 0.25)
 BLOCK_PREDICTIONS = 8192  # rows × members at a time, so that activations stay in cache
 
 
-def _spread(mean: Tensor) -> Tensor:
-    """The population variance over members."""
+def _variance(mean: Tensor) -> Tensor:
+    """Return the population variance over members."""
     return (mean - mean.mean(0)).square().mean(0)
 
 
-# U [B], from the members' standardised means and standard deviations [N, B, outputs].
+# The uncertainty [B], from the members' standardised means and standard deviations [N, B, outputs].
 MEASURES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    "epistemic": lambda mean, std: _spread(mean).mean(-1).sqrt(),
+    "epistemic": lambda mean, std: _variance(mean).mean(-1).sqrt(),
     "aleatoric": lambda mean, std: std.norm(dim=-1).amax(0),
-    "total": lambda mean, std: (_spread(mean) + std.square().mean(0)).mean(-1).sqrt(),
+    "total": lambda mean, std: (_variance(mean) + std.square().mean(0)).mean(-1).sqrt(),
 }
 
 
 class WorldEnsemble(TensorDictModuleBase):
-    """Takes and gives raw values, and works inside on standardised ones.
+    """A dynamics ensemble that takes and returns raw values, and standardises them internally.
 
-    A call samples `("next", "observation")` and `("next", "reward")` from each row's own
-    `member`, and writes the `uncertainty` U(s, a) of the whole ensemble.
+    A call samples `("next", "observation")` and `("next", "reward")` from the `member` that each
+    row names, and writes the whole ensemble's `uncertainty` at (s, a).
 
     Args:
-        observation_size: 0 makes a bandit's model, of the reward from the action alone.
-        measure: U is the members' disagreement (`"epistemic"`), the largest norm of σ
-            (`"aleatoric"`), or the root of the total variance (`"total"`).
+        observation_size: 0 makes a bandit's model, which predicts the reward from the action alone.
+        measure: the uncertainty is the members' disagreement (`"epistemic"`), the largest norm of σ
+            (`"aleatoric"`), or the square root of the total variance (`"total"`).
 
     Example:
         >>> from tensordict import TensorDict
@@ -89,7 +93,7 @@ class WorldEnsemble(TensorDictModuleBase):
         self.out_keys = [("next", "observation"), ("next", "reward"), "uncertainty"]
 
     def standardize(self, transitions: TensorDictBase) -> None:
-        """Take the scalers from logged transitions. The next observation shares the present's."""
+        """Fit the scalers to logged transitions. Observation and next observation share one."""
         mean, scale = map(self._state, mean_and_scale(transitions["observation"]))
         for name, key in (("input", "action"), ("output", ("next", "reward"))):
             other_mean, other_scale = mean_and_scale(transitions[key])
@@ -97,43 +101,45 @@ class WorldEnsemble(TensorDictModuleBase):
             self.get_buffer(f"{name}_scale").copy_(torch.cat([scale, other_scale]))
 
     def predict(self, observation: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-        """Each member's standardised mean and log σ [N, B, S + 1], from [B, ...] or [N, B, ...]."""
+        """Return each member's standardised mean and log σ [N, B, S + 1].
+
+        The inputs are [B, ...], shared by all members, or [N, B, ...].
+        """
         inputs = torch.cat([self._state(observation), action], dim=-1)
         inputs = (inputs - self.input_mean) / self.input_scale
-        change, log_std = self.network(inputs).chunk(2, dim=-1)
+        delta, log_std = self.network(inputs).chunk(2, dim=-1)
         low, high = LOG_STD_RANGE
         log_std = low + softplus(high - softplus(high - log_std) - low)
-        return change + nn.functional.pad(inputs[..., : self.observation_size], (0, 1)), log_std
+        return delta + nn.functional.pad(inputs[..., : self.observation_size], (0, 1)), log_std
 
     def expected(self, observation: Tensor, action: Tensor) -> Tensor:
-        """Each member's mean next observation [N, B, S], in the user's units."""
+        """Return each member's mean next observation [N, B, S], in raw units."""
         mean, _ = self.predict(observation, action)
         return (self.output_mean + self.output_scale * mean)[..., :-1]
 
     def outcomes(self, transitions: TensorDictBase) -> Tensor:
-        """What `predict` aims at: the standardised (next observation, reward)."""
-        following = transitions["next"]
-        raw = torch.cat([self._state(following["observation"]), following["reward"]], dim=-1)
+        """Return the targets of `predict`: the standardised (next observation, reward)."""
+        next_step = transitions["next"]
+        raw = torch.cat([self._state(next_step["observation"]), next_step["reward"]], dim=-1)
         return (raw - self.output_mean) / self.output_scale
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         observation, action, member = (tensordict[key] for key in self.in_keys)
         batch_shape = action.shape[:-1]
         mean, log_std = self.predict(*(x.reshape(-1, x.shape[-1]) for x in (observation, action)))
-        own = (member.flatten(), torch.arange(member.numel(), device=member.device))
-        drawn = mean[own] + log_std[own].exp() * torch.randn_like(mean[0])
-        drawn = (self.output_mean + self.output_scale * drawn).view(*batch_shape, -1)
+        selected = (member.flatten(), torch.arange(member.numel(), device=member.device))
+        sample = mean[selected] + log_std[selected].exp() * torch.randn_like(mean[0])
+        sample = (self.output_mean + self.output_scale * sample).view(*batch_shape, -1)
         uncertainty = MEASURES[self.measure](mean, log_std.exp()).view(*batch_shape, 1)
-        following = drawn[..., :-1] if self.observation_size else observation
-        for key, value in zip(
-            self.out_keys, (following, drawn[..., -1:], uncertainty), strict=True
-        ):
+        next_observation = sample[..., :-1] if self.observation_size else observation
+        outputs = (next_observation, sample[..., -1:], uncertainty)
+        for key, value in zip(self.out_keys, outputs, strict=True):
             tensordict.set(key, value)
         return tensordict
 
     @torch.no_grad()
     def uncertainty(self, transitions: TensorDictBase, progress: bool = False) -> Tensor:
-        """U [B] on the CPU, for any number of logged transitions."""
+        """Return the uncertainty [B] on the CPU, for any number of logged transitions."""
         values, size = torch.empty(len(transitions)), max(1, BLOCK_PREDICTIONS // self.count)
         with progress_bar("Uncertainty", "row", len(values), show=progress) as bar:
             for start in range(0, len(values), size):
@@ -145,18 +151,19 @@ class WorldEnsemble(TensorDictModuleBase):
         return values
 
     def count_untrained(self) -> int:
-        """Return how many members still have their first weights, as far as a LayerNorm shows."""
+        """Count the members still at their initial weights, judged by a LayerNorm bias of zero."""
         if not len(self.network.shifts):
             return 0
         return int((self.network.shifts[0] == 0).flatten(1).all(1).sum())
 
     def select(self, members: Tensor) -> Self:
-        """A frozen ensemble of these members, in this order."""
-        chosen = copy.deepcopy(self).requires_grad_(False)
-        chosen.count = len(members)
-        for stack in chosen.parameters():
+        """Return a frozen copy that holds only `members`, in that order."""
+        selected = copy.deepcopy(self).requires_grad_(False)
+        selected.count = len(members)
+        for stack in selected.parameters():
             stack.data = stack[members.to(stack.device)]
-        return chosen
+        return selected
 
     def _state(self, observation: Tensor) -> Tensor:
+        """Return the observation, or none of its columns for a bandit's model."""
         return observation if self.observation_size else observation[..., :0]

@@ -1,4 +1,4 @@
-"""Batches from a buffer that a round of rollouts tops up whenever its updates are spent."""
+"""NEUBAY's training batches, from a buffer that rounds of imagined rollouts keep filling."""
 
 import math
 from fractions import Fraction
@@ -23,15 +23,17 @@ from offbeat.components.world.rollouts import (
 
 
 class ImaginedBatches:
-    """Stands where `Batches` does. A round pays for ceil(update_ratio × the steps stored) batches.
+    """A replacement for `Batches` that alternates between imagining rollouts and sampling them.
 
-    Each rollout is stored with its real prefix. Where one starts at a logged terminal step, that
-    logged episode is stored whole as well, so that real terminations are learned from.
+    Each round of rollouts is followed by ceil(update_ratio × the steps stored) batches. A rollout
+    is stored with its real prefix. If it starts at a logged terminal step, that whole logged
+    episode is stored as well, so that the agent learns from real terminations.
 
     Args:
-        policy: acts in the rollouts, so it should share the learner's weights, and sample.
-        scalers: bring the rollouts to the networks' units.
-        journal: a folder for the buffer's rows, which checkpoints need. Each adds only the new.
+        policy: acts in the rollouts. It should share the learner's weights and be stochastic.
+        scalers: convert the rollouts from raw units to the networks' units.
+        journal: a folder for the buffer's rows, required for checkpoints. Each checkpoint appends
+            only the new rows.
         capture: on a GPU, replay each imagined step as one CUDA graph.
 
     Example:
@@ -77,31 +79,31 @@ class ImaginedBatches:
             episodes = TensorDict.cat([episodes, terminated_episodes(self.env, rollouts.starts)])
         episodes = self.scalers(episodes)
         self.buffer.extend(episodes)
-        least, most = (own.item() for own in episodes["next", "reward"].aminmax())
+        lowest, highest = (bound.item() for bound in episodes["next", "reward"].aminmax())
         self._batches_left = math.ceil(self.update_ratio * len(episodes))
         summary = rollouts.summary() | {
             "buffer_rows": len(self.buffer.held),
-            "reward_min": min(least, self.metrics.get("rollouts/reward_min", least)),
-            "reward_max": max(most, self.metrics.get("rollouts/reward_max", most)),
+            "reward_min": min(lowest, self.metrics.get("rollouts/reward_min", lowest)),
+            "reward_max": max(highest, self.metrics.get("rollouts/reward_max", highest)),
         }
         self.metrics = {f"rollouts/{name}": value for name, value in summary.items()}
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            "buffer": self._needed_journal().state_dict(),
+            "buffer": self._require_journal().state_dict(),
             "batches_left": self._batches_left,
             "metrics": self.metrics,
             "stores_terminations": self._stores_terminations,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._needed_journal().load_state_dict(state["buffer"])
+        self._require_journal().load_state_dict(state["buffer"])
         self._batches_left = state["batches_left"] if self.buffer.held else 0
         self.metrics = state["metrics"]
-        # A run from 0.3.1 or before goes on as it began.
+        # A run from 0.3.1 or before stored no terminated episodes, and resumes without them.
         self._stores_terminations = state.get("stores_terminations", False)
 
-    def _needed_journal(self) -> Journal:
+    def _require_journal(self) -> Journal:
         if self._journal is None:
             raise SettingError(
                 'To checkpoint, give ImaginedBatches journal=folder.path / "imagined".'

@@ -1,4 +1,7 @@
-"""A TorchRL environment inside a world ensemble."""
+"""A TorchRL environment whose dynamics are a world ensemble.
+
+Its rollouts are those of NEUBAY (Ni et al., arXiv 2512.04341).
+"""
 
 import math
 from collections.abc import Callable, Iterator
@@ -23,7 +26,7 @@ AnyReward = Callable[[TensorDictBase], Tensor]
 
 
 class Ending(IntEnum):
-    """Why a rollout ended. Where several apply, the last in this list counts."""
+    """The reason a rollout ended. If several apply, the last in this list wins."""
 
     NONE = 0
     UNCERTAIN = 1
@@ -34,23 +37,24 @@ class Ending(IntEnum):
 
 
 class ImaginedEnv(ModelBasedEnvBase):
-    """Goes on from a uniformly drawn logged step, with one member to the end, in the user's units.
+    """An environment that continues a logged episode from a uniformly drawn step, in raw units.
 
-    It takes any batch shape, since each row carries its own `member`, its `start` in the logged
-    transitions and its `step_count`. A step also reports its `uncertainty` and `ending`.
-    A step whose prediction is not finite leaves the observation as it was, and truncates.
+    A rollout keeps one ensemble member to its end. Any batch shape works, since each row carries
+    its `member`, its `start` in the logged transitions and its `step_count`. A step also reports
+    its `uncertainty` and `ending`. A non-finite prediction leaves the observation unchanged and
+    truncates the rollout.
 
     Args:
         transitions: logged episodes in order, such as `dataset[:]`.
         step_limit: truncates an episode, its real prefix included.
-        terminates: the task's rule. Only this stops bootstrapping. One that fails on a GPU is run
-            on the CPU.
-        threshold: truncates after a step whose U exceeds it.
+        terminates: the task's termination rule. Only termination stops bootstrapping. A rule that
+            fails on a GPU is run on the CPU.
+        threshold: truncates after a step whose uncertainty exceeds it.
         horizon: truncates after this many imagined steps.
-        penalty: `reward` is lowered by penalty × U. `previous_reward` stays plain.
-        from_first_step: start only where a logged episode does.
-        cut_long: a logged episode that outlasts `step_limit` gives starts only up to there, as on
-            the paper's benchmarks. By default, a new history begins every `step_limit` steps.
+        penalty: `reward` is lowered by penalty × uncertainty. `previous_reward` is not penalised.
+        from_first_step: start only at the first step of a logged episode.
+        cut_long: start only within the first `step_limit` steps of a logged episode, as on the
+            paper's benchmarks. By default, a new history begins every `step_limit` steps.
         terminal_reward: gives the reward of a terminating step, in place of the world model.
 
     Example:
@@ -78,25 +82,25 @@ class ImaginedEnv(ModelBasedEnvBase):
         terminal_reward: AnyReward | None = None,
     ) -> None:
         super().__init__(world, device=world.input_mean.device)
-        transitions = transitions[:]  # also of a dataset
+        transitions = transitions[:]  # accepts a dataset too
         require_rule(terminates, transitions)
         if terminates is not None:
-            some_rows = transitions["next", "observation"][:8].to(self.device)
-            terminates = rule_for_device(terminates, some_rows)
-        self._readers: tuple[Any, ...] = ()
+            test_rows = transitions["next", "observation"][:8].to(self.device)
+            terminates = rule_for_device(terminates, test_rows)
+        self._recurrent_policies: tuple[Any, ...] = ()
         self.step_limit, self.terminates, self.threshold = step_limit, terminates, threshold
         self.horizon, self.penalty = horizon, penalty
         self.terminal_reward = terminal_reward
-        for learned in self.children():
-            learned.to(self.device)
-        # A TensorDict attribute would be taken for a part of the module.
+        for module in self.children():
+            module.to(self.device)
+        # Plain assignment would register the TensorDict as part of the module.
         self.__dict__["logged"] = transitions.to(self.device)
 
-        age = steps_since(history_ends(self.logged).roll(1))
-        self.prefix_lengths = age % step_limit
+        episode_step = steps_since(history_ends(self.logged).roll(1))
+        self.prefix_lengths = episode_step % step_limit
         may_start = is_first_attempt(self.logged)
         if from_first_step or cut_long:
-            may_start &= age < (1 if from_first_step else step_limit)
+            may_start &= episode_step < (1 if from_first_step else step_limit)
         self._starts = may_start.nonzero()[:, 0]
 
         self.action_spec = Bounded(
@@ -122,16 +126,16 @@ class ImaginedEnv(ModelBasedEnvBase):
         shape = torch.Size() if tensordict is None else tensordict.batch_size
         count, members = shape.numel(), self.world_model.count
         start = self._starts[torch.randint(len(self._starts), (count,), device=self.device)]
-        turn = torch.arange(count, device=self.device) % members  # an even split
+        slot = torch.arange(count, device=self.device) % members  # split the rows evenly
         state = self.full_done_spec.zero([count]).update(self._logged_step(start))
-        state["member"] = torch.randperm(members, device=self.device)[turn, None]
+        state["member"] = torch.randperm(members, device=self.device)[slot, None]
         state["start"], state["step_count"] = start[:, None], self.prefix_lengths[start, None]
         state["is_init"] = torch.ones_like(state["is_init"])  # unless a memory is filled below
         state["uncertainty"] = torch.zeros_like(state["previous_reward"])
         state["ending"] = torch.zeros_like(state["start"])
         state["real"] = torch.zeros_like(state["is_init"])
-        for policy in self._readers:
-            self._recall(policy, state)
+        for policy in self._recurrent_policies:
+            self._burn_in(policy, state)
         return state.reshape(shape) if shape else state[0]
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
@@ -139,9 +143,9 @@ class ImaginedEnv(ModelBasedEnvBase):
 
     @torch.no_grad()
     def transition(self, tensordict: TensorDictBase) -> TensorDictBase:
-        """What `step` puts under `next`. It reads no value on the host."""
-        drawn = self.world_model(tensordict.select("observation", "action", "member"))
-        outcome = [drawn["next", "observation"], drawn["next", "reward"], drawn["uncertainty"]]
+        """Return what `step` puts under `next`, without reading any value on the host."""
+        sample = self.world_model(tensordict.select("observation", "action", "member"))
+        outcome = [sample["next", "observation"], sample["next", "reward"], sample["uncertainty"]]
         finite = torch.cat(outcome, dim=-1).isfinite().all(-1, keepdim=True)
         observation = torch.where(finite, outcome[0], tensordict["observation"])
         reward, uncertainty = (torch.where(finite, value, 0) for value in outcome[1:])
@@ -154,12 +158,12 @@ class ImaginedEnv(ModelBasedEnvBase):
             )
         ending.masked_fill_(step_count >= self.step_limit, Ending.STEP_LIMIT)
         if self.terminates is not None:
-            drawn["next", "observation"] = observation
-            ending.masked_fill_(judge(self.terminates, drawn), Ending.TERMINATED)
+            sample["next", "observation"] = observation
+            ending.masked_fill_(judge(self.terminates, sample), Ending.TERMINATED)
         ending.masked_fill_(~finite, Ending.NON_FINITE)
         done, terminated = ending != Ending.NONE, ending == Ending.TERMINATED
         if self.terminal_reward is not None:
-            reward = torch.where(terminated, self.terminal_reward(drawn), reward)
+            reward = torch.where(terminated, self.terminal_reward(sample), reward)
         return TensorDict(
             observation=observation,
             reward=reward - self.penalty * uncertainty,
@@ -180,41 +184,42 @@ class ImaginedEnv(ModelBasedEnvBase):
         )
 
     def _set_seed(self, seed: int | None) -> None:
-        """It draws from PyTorch's global stream, which `set_seed` has seeded."""
+        """Do nothing: all draws use PyTorch's global generator, which `set_seed` has seeded."""
 
     def rollout(self, max_steps: int, policy: Any = None, *args: Any, **kwargs: Any) -> Any:
-        """As in TorchRL, but a policy with memory reads the real history at each reset."""
+        """Roll out as TorchRL does, but a recurrent policy reads the real prefix at each reset."""
         with self.acting(policy):
             return super().rollout(max_steps, policy, *args, **kwargs)
 
     @contextmanager
     def acting(self, policy: AnyPolicy | None) -> Iterator[None]:
-        """Inside this block, every reset runs `policy` over the real prefix, to fill its memory.
+        """Make every reset in the block run `policy` over the real prefix, to fill its memory.
 
-        `rollout` and `imagine` use it. Put a collector, or a `TransformedEnv`'s rollout, inside
-        it too: otherwise the policy is told that its episode begins at the drawn step.
+        `rollout` and `imagine` use this. Wrap a collector or a `TransformedEnv`'s rollout in it
+        too: otherwise the policy is told that its episode begins at the drawn step.
         """
-        before = self._readers
-        self._readers = (policy,) if _may_have_memory(policy) else ()
+        previous = self._recurrent_policies
+        self._recurrent_policies = (policy,) if _may_be_recurrent(policy) else ()
         try:
             yield
         finally:
-            self._readers = before
+            self._recurrent_policies = previous
 
     @torch.no_grad()
-    def _recall(self, policy: AnyPolicy, state: TensorDictBase) -> None:
+    def _burn_in(self, policy: AnyPolicy, state: TensorDictBase) -> None:
+        """Run `policy` over each row's real prefix, and write its recurrent state into `state`."""
         start = state["start"].flatten()
         lengths = self.prefix_lengths[start]
         memory = TensorDict(batch_size=[len(start)], device=self.device)
-        # All prefixes end together. Until its own begins, a row repeats its episode's first step.
-        for back in range(int(lengths.max()), 0, -1):
-            step = memory.update(self._logged_step(start - lengths.clamp(max=back)))
+        # Prefixes are aligned at their ends. A shorter one is padded with its episode's first step.
+        for steps_back in range(int(lengths.max()), 0, -1):
+            step = memory.update(self._logged_step(start - lengths.clamp(max=steps_back)))
             step = policy(step.set("next", step.empty()))
             memory = step_mdp(step)
         state.update(memory.exclude(*state.keys()).set("is_init", lengths[:, None] == 0))
 
     def _logged_step(self, row: Tensor) -> TensorDictBase:
-        """What the policy would have been given at these logged rows."""
+        """Return the policy's inputs at these logged rows."""
         logged, is_init = self.logged, self.prefix_lengths[row, None] == 0
         return TensorDict(
             observation=logged["observation"][row],
@@ -225,8 +230,11 @@ class ImaginedEnv(ModelBasedEnvBase):
         )
 
 
-def _may_have_memory(policy: Any) -> bool:
-    """A TensorDict module has if it reads `is_init`. What a plain function wraps is unknown."""
+def _may_be_recurrent(policy: Any) -> bool:
+    """Return whether the policy may be recurrent.
+
+    A TensorDict module is recurrent if it reads `is_init`. A plain function may wrap anything.
+    """
     if hasattr(policy, "in_keys"):
         return "is_init" in policy.in_keys
     return policy is not None and not isinstance(policy, torch.nn.Module | RandomPolicy)

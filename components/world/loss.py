@@ -12,7 +12,7 @@ from offbeat.components.world.ensemble import WorldEnsemble
 class WorldLoss(LossModule):
     """The Gaussian negative log-likelihood, averaged over members, rows and outputs.
 
-    A batch of shape [B] is shown to every member, and one of [N, B] gives each its own rows.
+    A batch of shape [B] is shared by all N members. One of shape [N, B] gives each different rows.
 
     Example:
         >>> from offbeat.components import load_dataset, record
@@ -32,7 +32,7 @@ class WorldLoss(LossModule):
         return TensorDict(loss_world=errors["nll"].mean(), mse=errors["mse"].detach().mean())
 
     def member_errors(self, transitions: TensorDictBase) -> dict[str, Tensor]:
-        """Each member's `nll` and `mse` [N], in standardised units."""
+        """Return each member's `nll` and `mse` [N], in standardised units."""
         mean, log_std = self.world.predict(transitions["observation"], transitions["action"])
         squared = (self.world.outcomes(transitions) - mean).square()
         nll = 0.5 * math.log(2 * math.pi) + log_std + 0.5 * squared * (-2 * log_std).exp()

@@ -1,4 +1,4 @@
-"""Batches in which every member of an ensemble sees all the data, in an order of its own."""
+"""Batches in which every ensemble member sees all the data, each in a different order."""
 
 import math
 
@@ -7,10 +7,10 @@ from tensordict import TensorDictBase
 
 
 class MemberEpochs:
-    """Gives batches of shape [members, batch_size]. An epoch's last is filled up from its first.
+    """A sampler of batches [members, batch_size]. An epoch's last batch wraps round to its start.
 
-    Member m reads a shared shuffle at places (aₘ·i + bₘ) mod rows, with aₘ coprime to the rows.
-    Each order is a uniform permutation, and none is stored.
+    Member m reads one shared shuffle at positions (aₘ·i + bₘ) mod rows, with aₘ coprime to the
+    number of rows. Each member's order is thus a uniform permutation that need not be stored.
     """
 
     def __init__(
@@ -26,10 +26,9 @@ class MemberEpochs:
         if epoch != self._epoch:
             self._shuffle(epoch)
         self._drawn += 1
-        place = torch.arange(self.batch_size, device=self._order.device) + batch * self.batch_size
-        return self.transitions[
-            self._order[(self._strides * place + self._offsets) % len(self._order)]
-        ]
+        index = torch.arange(self.batch_size, device=self._order.device) + batch * self.batch_size
+        positions = (self._strides * index + self._offsets) % len(self._order)
+        return self.transitions[self._order[positions]]
 
     def _shuffle(self, epoch: int) -> None:
         rows, generator = len(self.transitions), torch.Generator().manual_seed(self.seed + epoch)

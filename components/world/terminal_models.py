@@ -1,4 +1,4 @@
-"""What the logged terminal rows teach: when an episode terminates, and what that step pays."""
+"""Models fitted to the logged terminal rows: when an episode terminates, and with what reward."""
 
 import torch
 from tensordict import NestedKey, TensorDictBase
@@ -10,11 +10,11 @@ from offbeat.components.modules.small_network import fit_small_network
 from offbeat.components.policies.scalers import mean_and_scale
 
 BLOCK_ROWS = 65_536
-REMEMBERED = 4096  # terminal rows
+REMEMBERED = 4096  # the most terminal rows that `TerminalReward` stores
 
 
 class _Inputs(nn.Module):
-    """Some of a step's entries, side by side and standardised."""
+    """A module that concatenates and standardises the entries `keys` of a step."""
 
     mean: Tensor
     scale: Tensor
@@ -31,10 +31,10 @@ class _Inputs(nn.Module):
 
 
 class LearnedTermination(nn.Module):
-    """A classifier of the logged flags, which `ImaginedEnv` takes as its rule.
+    """A classifier of the logged `terminated` flags, for use as the rule of an `ImaginedEnv`.
 
-    It judges the next observation, if every terminal row has one, and otherwise the observation
-    and the action. Its threshold makes it fire on as many logged rows as are flagged.
+    It reads the next observation if every terminal row has one, and otherwise the observation and
+    the action. Its threshold makes it fire on as many logged rows as are flagged.
 
     Example:
         >>> from offbeat.components import load_dataset, record
@@ -55,8 +55,8 @@ class LearnedTermination(nn.Module):
         classes = [rows.nonzero()[:, 0] for rows in (flags, ~flags)]
 
         def balanced_loss(network: nn.Module) -> Tensor:
-            drawn = torch.cat([rows[torch.randint(len(rows), (256,))] for rows in classes])
-            terminal, other = network(self.inputs(steps[drawn])).chunk(2)
+            batch = torch.cat([rows[torch.randint(len(rows), (256,))] for rows in classes])
+            terminal, other = network(self.inputs(steps[batch])).chunk(2)
             return (softplus(-terminal) + softplus(other)).mean()
 
         self.network = fit_small_network((len(self.inputs.mean), 1), balanced_loss, updates)
@@ -72,9 +72,10 @@ class LearnedTermination(nn.Module):
 
 
 class TerminalReward(nn.Module):
-    """The reward of the logged terminal row that is nearest in observation and action.
+    """A nearest-neighbour model of the terminal reward, by observation and action.
 
-    A world model never sees a terminal row with no successor, so it would miss a crash's penalty.
+    A world model never trains on a terminal row with no next observation, so it would miss a
+    crash's penalty.
     """
 
     known: Tensor

@@ -1,4 +1,4 @@
-"""When an imagined episode has terminated, and how well a rule agrees with the logged flags."""
+"""Termination rules for imagined episodes, and their agreement with the logged flags."""
 
 import logging
 from collections.abc import Callable
@@ -17,7 +17,7 @@ from offbeat.components.envs.tasks import find_task
 from offbeat.components.errors import SettingError
 from offbeat.components.world.terminal_models import LearnedTermination
 
-# From raw next observations [N, S] to flags [N]; or one that was learned.
+# A function from raw next observations [B, S] to flags [B], or a learned classifier.
 Rule = Callable[[Tensor], Tensor] | LearnedTermination
 
 logger = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ def pen_dropped(observation: Tensor) -> Tensor:
 
 
 def ant_arrived(maze: str, observation: Tensor) -> Tensor:
-    """Near the mean of the goals, since an episode's own is hidden."""
+    """Return whether the ant is near the mean goal, since each episode's true goal is hidden."""
     x, y = (observation[..., axis] - goal - 0.75 for axis, goal in enumerate(MAZES[maze].goal))
     return torch.hypot(x, y) < 0.25
 
@@ -63,7 +63,7 @@ RULE_OF_SIMULATOR = {
 
 
 def termination_rule(name: str) -> Rule | None:
-    """A built-in rule, by its own name or its task's. None if the task has no rule here.
+    """Return a built-in rule by its name or its task's name, or None if the task has none.
 
     Example:
         >>> termination_rule("hopper-medium-v2")(torch.zeros(11))
@@ -75,23 +75,23 @@ def termination_rule(name: str) -> Rule | None:
 
 
 def judge(rule: Rule, steps: TensorDictBase) -> Tensor:
-    """The flags [..., 1] of steps with an observation, an action and a next observation."""
-    following = steps["next", "observation"]
-    rows = following.reshape(-1, following.shape[-1])
+    """Return the termination flags [..., 1] of steps that hold (s, a, s′), according to `rule`."""
+    next_observation = steps["next", "observation"]
+    rows = next_observation.reshape(-1, next_observation.shape[-1])
     flags = torch.as_tensor(rule(steps if isinstance(rule, LearnedTermination) else rows.clone()))
     if flags.numel() != len(rows) or flags.is_floating_point():
         raise SettingError(
             f"A termination rule must give one flag for each row of observations. For "
             f"{tuple(rows.shape)}, this one gave {flags.dtype} of shape {tuple(flags.shape)}."
         )
-    return flags.to(rows.device, torch.bool).reshape(*following.shape[:-1], 1)
+    return flags.to(rows.device, torch.bool).reshape(*next_observation.shape[:-1], 1)
 
 
 def rule_for_device(rule: Rule, observations: Tensor) -> Rule:
-    """Return `rule` in a form that accepts observations on the device of these, [N, S].
+    """Return `rule` in a form that works on the device of `observations` [B, S].
 
-    The rule is tried on them. If it fails on a GPU, as one that uses NumPy or a CPU tensor does,
-    it is given a copy in main memory from then on.
+    The rule is tried on them. If it fails on a GPU, as one that uses NumPy or a CPU tensor does, it
+    is wrapped to receive a copy in main memory.
     """
     if isinstance(rule, nn.Module):
         rule.to(observations.device)
@@ -108,13 +108,14 @@ def rule_for_device(rule: Rule, observations: Tensor) -> Rule:
 
 
 def _call_on_host(rule: Rule, observations: Tensor) -> Tensor:
-    # Refuse before CUDA does, so that the recording ends in good order.
+    # Raise before CUDA does, so that the graph capture ends cleanly.
     if observations.is_cuda and torch.cuda.is_current_stream_capturing():
         raise RuntimeError("the termination rule runs on the CPU")
     return rule(observations.cpu())
 
 
 def require_rule(rule: Rule | None, transitions: TensorDictBase) -> None:
+    """Raise `SettingError` if the data has terminal rows but there is no rule."""
     if rule is None and (count := int(transitions["next", "terminated"].sum())):
         raise SettingError(
             f"The data has {count:,} terminal rows, so imagined episodes need a termination rule. "
@@ -125,7 +126,7 @@ def require_rule(rule: Rule | None, transitions: TensorDictBase) -> None:
 
 @dataclass(frozen=True)
 class Agreement:
-    """A rule against the logged flags. The tensors hold indices of transitions.
+    """A comparison of a rule with the logged flags. The tensors hold indices of transitions.
 
     Example:
         >>> from offbeat.components import load_dataset, record
@@ -137,15 +138,16 @@ class Agreement:
     terminal: int
     missed: Tensor  # terminal rows on which the rule does not fire
     spurious: Tensor  # other rows on which it does
-    unchecked: int  # terminal rows that have no successor to judge
+    unchecked: int  # terminal rows with no next observation to check
 
     @classmethod
     def measure(cls, rule: Rule, transitions: TensorDictBase) -> Self:
         fires = torch.cat([judge(rule, block) for block in transitions.split(BLOCK_ROWS)])[:, 0]
         flags = transitions["next", "terminated"][:, 0]
         unknown = ~transitions.get(("next", "observed"), flags[:, None])[:, 0] & flags
-        copies = transitions["observation"][unknown] == transitions["next", "observation"][unknown]
-        unknown[unknown.clone()] = copies.all(-1) & (not isinstance(rule, LearnedTermination))
+        next_observation = transitions["next", "observation"][unknown]
+        unchanged = transitions["observation"][unknown] == next_observation
+        unknown[unknown.clone()] = unchanged.all(-1) & (not isinstance(rule, LearnedTermination))
         missed, spurious = flags & ~fires & ~unknown, fires & ~flags
         return cls(
             int(flags.sum()), missed.nonzero()[:, 0], spurious.nonzero()[:, 0], int(unknown.sum())

@@ -1,4 +1,4 @@
-"""A fitted world ensemble as one file, which knows the data that it was fitted on."""
+"""Save and load a fitted world ensemble as one file, with its dataset's hash."""
 
 import os
 from pathlib import Path
@@ -18,7 +18,7 @@ WHAT = "world model"
 def save_world(
     world: WorldEnsemble, path: str | os.PathLike[str], *, sha256: str, elites: int | None = None
 ) -> None:
-    """Store members that are ranked best first, with their dataset's hash.
+    """Save an ensemble whose members are ranked best first, with its dataset's hash.
 
     Example:
         >>> save_world(world, "world.safetensors", sha256=dataset.source.sha256)  # doctest: +SKIP
@@ -35,7 +35,7 @@ def save_world(
 
 
 def find_world(path: str | os.PathLike[str]) -> Path:
-    """The file that a run's folder, its `world` folder or the file's own path stands for."""
+    """Return the model's file, given a run's folder, its `world` folder or the file itself."""
     path = Path(path).expanduser()
     for candidate in (path, path / WORLD_FILE, path / WORLD_FOLDER / WORLD_FILE):
         if candidate.is_file():
@@ -49,11 +49,11 @@ def find_world(path: str | os.PathLike[str]) -> Path:
 def load_world(
     path: str | os.PathLike[str], *, sha256: str | None = None, elites: int | None = None
 ) -> WorldEnsemble:
-    """The best members in a file or a run's folder: frozen, float32 and on the CPU.
+    """Load the best members from a file or a run's folder: frozen, float32 and on the CPU.
 
     Args:
         sha256: `dataset.source.sha256`. A model that was fitted on other data is then refused.
-        elites: how many to keep; by default, as many as the run that fitted them.
+        elites: how many members to load; by default, as many as the run that fitted them used.
 
     Example:
         >>> world = load_world("runs/neubay/hopper_medium/seed0", elites=5)  # doctest: +SKIP

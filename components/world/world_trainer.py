@@ -1,4 +1,7 @@
-"""Fitting a world ensemble, by epochs, until no member improves."""
+"""Fit a world ensemble, epoch by epoch, until no member improves.
+
+The defaults are those of NEUBAY (Ni et al., arXiv 2512.04341).
+"""
 
 import shutil
 from typing import Any
@@ -34,9 +37,9 @@ class NothingLearnedError(DataError):
 
 
 def split(transitions: TensorDictBase, seed: int) -> tuple[TensorDictBase, TensorDictBase]:
-    """The rows with a true successor: those to fit, and min(20%, 1000) to hold out."""
-    everywhere = torch.ones(len(transitions), 1, dtype=torch.bool)
-    rows = transitions.get(("next", "observed"), everywhere)[:, 0].nonzero()[:, 0]
+    """Split the rows with a true next observation into training and min(20%, 1000) held out."""
+    all_observed = torch.ones(len(transitions), 1, dtype=torch.bool)
+    rows = transitions.get(("next", "observed"), all_observed)[:, 0].nonzero()[:, 0]
     if len(rows) < 5:
         raise DataError(f"A world model needs 5 steps with a known successor, not {len(rows)}.")
     rows = rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(seed))]
@@ -49,10 +52,10 @@ class WorldTrainer(OfflineTrainer):
 
     Args:
         transitions: raw logged steps, such as `dataset[:]`.
-        decay: the rate falls to 0 on a cosine over `max_epochs`. The paper's is constant.
-        standardize: first take the world's scalers from them.
+        decay: decay the learning rate to 0 on a cosine over `max_epochs`. The paper's is constant.
+        standardize: first fit the world's scalers to the transitions.
         stopping: the arguments of `EarlyStopping`.
-        options: those of `OfflineTrainer`, such as `folder`.
+        options: the arguments of `OfflineTrainer`, such as `folder`.
 
     Example:
         >>> from offbeat.components import load_dataset, record
@@ -81,8 +84,8 @@ class WorldTrainer(OfflineTrainer):
         parts = split(transitions, stream_seed(seed, "held out"))
         if standardize:
             world.standardize(torch.cat(parts))
-        fitted, held_out = (part.to(world.input_mean.device) for part in parts)
-        self.epochs = MemberEpochs(fitted, world.count, batch_size, stream_seed(seed, "epochs"))
+        training, held_out = (part.to(world.input_mean.device) for part in parts)
+        self.epochs = MemberEpochs(training, world.count, batch_size, stream_seed(seed, "epochs"))
         loss = WorldLoss(world)
         self.stopping = EarlyStopping(loss, held_out, **stopping or {})
         optimizer = torch.optim.AdamW(world.parameters(), lr, weight_decay=weight_decay, fused=True)
@@ -97,7 +100,7 @@ class WorldTrainer(OfflineTrainer):
             **options,
         )
         self.register_module("stopping", self.stopping)
-        self._max_epochs, self._judged = max_epochs, 0
+        self._max_epochs, self._evaluated_at = max_epochs, 0
 
     def fit(self, elites: int = 1) -> WorldEnsemble:
         """Return the members that improved, at their best weights and ranked by held-out error.
@@ -107,7 +110,7 @@ class WorldTrainer(OfflineTrainer):
         self.train()
         world = self.stopping.ranked()
         if world.count < elites:
-            if self.folder:  # so that it can be fitted again there, with other settings
+            if self.folder:  # so that a new fit with other settings can use the folder
                 shutil.rmtree(self.folder.checkpoints, ignore_errors=True)
             raise NothingLearnedError(
                 f"The world model did not learn: {world.count} of its "
@@ -118,13 +121,13 @@ class WorldTrainer(OfflineTrainer):
 
     def _resume(self, folder: RunFolder) -> None:
         super()._resume(folder)
-        self._judged = self.updates
+        self._evaluated_at = self.updates
         self._end_if_finished()
 
     def _evaluate(self) -> dict[str, float]:
-        if self.updates == self._judged:
+        if self.updates == self._evaluated_at:
             return {}
-        self._judged, metrics = self.updates, self.stopping.step()
+        self._evaluated_at, metrics = self.updates, self.stopping.step()
         self._end_if_finished()
         shown = ", ".join(f"{name} {value:.4g}" for name, value in metrics.items())
         self._bar.set_postfix_str(f"epoch {self.updates // self.epochs.per_epoch}, {shown}", False)
@@ -135,7 +138,7 @@ class WorldTrainer(OfflineTrainer):
             self.total_frames = self.updates
 
     def _progress_bar(self) -> Any:
-        """The time left is to `max_epochs`, so it is the most that fitting can take."""
+        """Return a bar that counts to `max_epochs`, so the time left is an upper bound."""
         total = self.total_frames if self._max_epochs else None
         return progress_bar(
             "World model", "batch", total, done=self.updates, show=self._show_progress
