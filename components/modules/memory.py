@@ -1,4 +1,7 @@
-"""Memories that read a whole tape at once when learning, and one step at a time when acting."""
+"""Recurrent layers that read a whole tape in training, and one step at a time when acting.
+
+The linear recurrent unit (LRU) is the memory of NEUBAY (Ni et al., arXiv 2512.04341).
+"""
 
 import math
 
@@ -9,13 +12,13 @@ from torch.nn.functional import gelu, glu
 from offbeat.components.kernels.scan import linear_scan
 from offbeat.components.modules.stacked_mlp import product
 
-MAX_PADDING = 1.25  # rows computed for each row of the tape
+MAX_PADDING = 1.25  # the most rows that the LSTM computes per tape row, padding included
 
 
 class Memory(nn.Module):
-    """Maps vectors of `width` to vectors of `width`, through a state that starts at zero.
+    """The base class of recurrent layers from `width` to `width`, whose state starts at zero.
 
-    A subclass writes `step`. It may also replace `forward`, whose plain form steps through time.
+    A subclass implements `step`. It may also override `forward`, which by default loops over time.
 
     Example:
         >>> class RunningSum(Memory):
@@ -26,19 +29,19 @@ class Memory(nn.Module):
         tensor([1., 2., 1.])
     """
 
-    compiles = False  # whether `forward` is one graph to `torch.compile`
+    compiles = False  # whether `torch.compile` can trace `forward` as one graph
 
     def __init__(self, width: int, state_size: int) -> None:
         super().__init__()
         self.width, self.state_size = width, state_size
 
     def step(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """Outputs [B, width] and the next state [B, state_size]."""
+        """Return the outputs [B, width] and the next state [B, state_size]."""
         raise NotImplementedError
 
-    @torch.compiler.disable  # it would unroll the whole tape
+    @torch.compiler.disable  # compiling would unroll the whole tape
     def forward(self, inputs: Tensor, is_init: Tensor) -> Tensor:
-        """Outputs [T, width] for episodes laid end to end. `is_init` [T] marks their first rows."""
+        """Return the outputs [T, width] along a tape. `is_init` [T] marks episode starts."""
         state, outputs = inputs.new_zeros(1, self.state_size), []
         for row, starts in zip(inputs, is_init, strict=True):
             output, state = self.step(row[None], torch.where(starts, 0, state))
@@ -47,7 +50,10 @@ class Memory(nn.Module):
 
 
 class LSTMMemory(Memory):
-    """x + LSTM(x). As in the LRU, the skip lets the present through an encoder that learns slowly.
+    """A residual LSTM: x + LSTM(x).
+
+    As in the LRU, the skip connection passes the current input through an encoder that learns
+    slowly.
 
     Example:
         >>> LSTMMemory(width=16)(torch.zeros(5, 16), torch.arange(5) % 3 == 0).shape
@@ -65,27 +71,24 @@ class LSTMMemory(Memory):
 
     @torch.compiler.disable  # the episodes' lengths decide the shapes
     def forward(self, inputs: Tensor, is_init: Tensor) -> Tensor:
-        """Run the LSTM on padded batches, each of episodes of about one length.
+        """Run the LSTM on padded batches of episodes of similar length.
 
-        Their shapes depend on `is_init`, so on a GPU each call waits once, to read it.
+        The shapes depend on `is_init`, so on a GPU each call synchronises once, to read it.
         """
         rows, padded = len(inputs), []
         starts = [0, *(is_init[1:].nonzero().flatten() + 1).tolist()]
-        place, done = torch.empty(rows, dtype=torch.int64), 0
-        for group in _by_length(starts, rows):
-            first, lengths = torch.tensor(group).T
+        padded_row, offset = torch.empty(rows, dtype=torch.int64), 0
+        for group in _group_by_length(starts, rows):
+            first_rows, lengths = torch.tensor(group).T
             time = torch.arange(group[0][1])[:, None]
-            index, inside = (
-                (first + time).clamp(max=rows - 1),
-                time < lengths,
-            )  # [longest, episodes]
+            index = (first_rows + time).clamp(max=rows - 1)  # [longest, episodes]
+            in_episode = time < lengths
             batch = inputs.index_select(0, index.flatten().to(inputs.device, non_blocking=True))
             padded.append(self.lstm(batch.view(*index.shape, -1)).flatten(0, 1))
-            place[index[inside]] = done + inside.flatten().nonzero().flatten()
-            done += index.numel()
-        return inputs + torch.cat(padded).index_select(
-            0, place.to(inputs.device, non_blocking=True)
-        )
+            padded_row[index[in_episode]] = offset + in_episode.flatten().nonzero().flatten()
+            offset += index.numel()
+        padded_row = padded_row.to(inputs.device, non_blocking=True)
+        return inputs + torch.cat(padded).index_select(0, padded_row)
 
 
 class _StationaryLSTM(nn.LSTM):
@@ -121,8 +124,8 @@ class _StationaryLSTM(nn.LSTM):
         )[0]
 
 
-def _by_length(starts: list[int], rows: int) -> list[list[tuple[int, int]]]:
-    """Each episode's (start, length), longest first, in groups that need little padding."""
+def _group_by_length(starts: list[int], rows: int) -> list[list[tuple[int, int]]]:
+    """Group the episodes' (start, length), longest first, so that each needs little padding."""
     episodes = [
         (start, end - start) for start, end in zip(starts, [*starts[1:], rows], strict=True)
     ]
@@ -138,12 +141,12 @@ def _by_length(starts: list[int], rows: int) -> list[list[tuple[int, int]]]:
 
 
 class LRUMemory(Memory):
-    """The paper's linear recurrent unit: layers of x + GLU(GELU(LRU(LayerNorm(x)))).
+    """NEUBAY's linear recurrent unit: layers of x + GLU(GELU(LRU(LayerNorm(x)))).
 
     Args:
         states: complex states in each layer; half the width by default.
-        hidden_dtype: the precision of the matrix products along a tape. The recurrence, and a
-            single step, keep the weights' own.
+        hidden_dtype: the precision of the matrix products along a tape. The recurrence and `step`
+            use the weights' precision.
 
     Example:
         >>> LRUMemory(width=16)(torch.zeros(5, 16), torch.arange(5) % 3 == 0).shape
@@ -166,9 +169,10 @@ class LRUMemory(Memory):
 
     def step(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         states = []
-        for layer, before in zip(self.layers, state.chunk(len(self.layers), dim=-1), strict=True):
-            inputs, after = layer(inputs, before=before.unflatten(-1, (-1, 2)))
-            states.append(after.flatten(-2))
+        layer_states = state.chunk(len(self.layers), dim=-1)
+        for layer, layer_state in zip(self.layers, layer_states, strict=True):
+            inputs, next_state = layer(inputs, state=layer_state.unflatten(-1, (-1, 2)))
+            states.append(next_state.flatten(-2))
         return inputs, torch.cat(states, dim=-1)
 
     def forward(self, inputs: Tensor, is_init: Tensor) -> Tensor:
@@ -179,15 +183,15 @@ class LRUMemory(Memory):
 
 
 class _LRULayer(nn.Module):
-    """hₜ = λ ⊙ hₜ₋₁ + g ⊙ Bxₜ and yₜ = Re(Chₜ) + D ⊙ xₜ, with λ = exp(−exp(ν) + i exp(θ)).
+    """One LRU layer: hₜ = λ ⊙ hₜ₋₁ + g ⊙ Bxₜ and yₜ = Re(Chₜ) + D ⊙ xₜ.
 
-    A last dimension of 2 holds a real and an imaginary part.
+    λ = exp(−exp(ν) + i exp(θ)). A last dimension of 2 holds a real and an imaginary part.
     """
 
     def __init__(self, width: int, states: int, hidden_dtype: torch.dtype | None) -> None:
         super().__init__()
         self.hidden_dtype = hidden_dtype
-        squared_radius = 0.81 * (1 - torch.rand(states))  # never 0, whose log is taken
+        squared_radius = 0.81 * (1 - torch.rand(states))  # never 0, so its log is finite
         self.nu = nn.Parameter((-0.5 * squared_radius.log()).log())
         self.theta = nn.Parameter((2 * math.pi * (1 - torch.rand(states))).log())
         self.log_gain = nn.Parameter(0.5 * (1 - squared_radius).log())
@@ -197,19 +201,21 @@ class _LRULayer(nn.Module):
         self.norm, self.gate = nn.LayerNorm(width), nn.Linear(width, 2 * width)
 
     def forward(
-        self, inputs: Tensor, keep: Tensor | None = None, before: Tensor | None = None
+        self, inputs: Tensor, keep: Tensor | None = None, state: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        """The outputs and h: along a tape with `keep`, or one step on from the states `before`."""
-        dtype, x = self.hidden_dtype if before is None else None, self.norm(inputs)
+        """Return the outputs and h: along a tape, given `keep`, or for one step from `state`."""
+        dtype, x = self.hidden_dtype if state is None else None, self.norm(inputs)
         radius, phase = (-self.nu.exp()).exp(), self.theta.exp()
         real, imaginary = radius * phase.cos(), radius * phase.sin()
-        gained = self.b * self.log_gain.exp()[:, None]
-        drive = product(x, gained.flatten(1), dtype).unflatten(-1, (-1, 2))
-        if before is None:
+        scaled_b = self.b * self.log_gain.exp()[:, None]
+        drive = product(x, scaled_b.flatten(1), dtype).unflatten(-1, (-1, 2))
+        if state is None:
             h = linear_scan(torch.stack([real, imaginary], dim=-1), drive, keep)
         else:
-            a, b = before.unbind(-1)
-            h = drive + torch.stack([real * a - imaginary * b, real * b + imaginary * a], dim=-1)
+            state_real, state_imaginary = state.unbind(-1)
+            decayed_real = real * state_real - imaginary * state_imaginary
+            decayed_imaginary = real * state_imaginary + imaginary * state_real
+            h = drive + torch.stack([decayed_real, decayed_imaginary], dim=-1)
         conjugate = torch.stack([self.c[..., 0], -self.c[..., 1]], dim=-1)
         y = product(h.flatten(-2), conjugate.flatten(1).T, dtype) + self.d * x
         gates = product(gelu(y, approximate="tanh"), self.gate.weight.T, dtype) + self.gate.bias

@@ -1,4 +1,7 @@
-"""NEUBAY's networks: a `HistoryEncoder` and a head. Called on a TensorDict, they read a tape."""
+"""The networks of NEUBAY (Ni et al., arXiv 2512.04341): each is a `HistoryEncoder` and a head.
+
+Called on a TensorDict, they read it as a tape of whole episodes laid end to end.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,7 +18,7 @@ from offbeat.components.modules.encoder import HistoryEncoder, blocks
 from offbeat.components.modules.stacked_mlp import StackedMLP
 
 
-def _start_small(weight: Tensor, bias: Tensor, fan_in: int) -> None:
+def _init_small(weight: Tensor, bias: Tensor, fan_in: int) -> None:
     bound = (0.01 / fan_in) ** 0.5
     nn.init.uniform_(weight, -bound, bound)
     nn.init.zeros_(bias)
@@ -31,13 +34,13 @@ class _EncoderAndHead(TensorDictModuleBase):
     head: nn.Module
 
     def parameter_groups(self, head_lr: float, encoder_lr: float) -> list[dict[str, Any]]:
-        """For an optimiser. The encoder needs a much smaller rate than the head."""
-        rates = ((self.head, head_lr), (self.encoder, encoder_lr))
-        return [{"params": list(part.parameters()), "lr": lr} for part, lr in rates]
+        """Return optimiser groups. The encoder needs a much smaller learning rate than the head."""
+        groups = ((self.head, head_lr), (self.encoder, encoder_lr))
+        return [{"params": list(module.parameters()), "lr": lr} for module, lr in groups]
 
 
 class RecurrentActor(_EncoderAndHead):
-    """A tanh-Gaussian over actions in [−1, 1]. `RecurrentPolicy` makes it act step by step.
+    """A tanh-Gaussian actor with actions in [−1, 1]. `RecurrentPolicy` runs it step by step.
 
     Example:
         >>> from tensordict import TensorDict
@@ -62,13 +65,15 @@ class RecurrentActor(_EncoderAndHead):
         return tape.update(dict(zip(self.out_keys, self.gaussian(self.encoder(tape)), strict=True)))
 
     def gaussian(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the mean and standard deviation before the tanh."""
         return _gaussian(self.head(features))
 
     def sample(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """A differentiable action [..., A] and its log-probability [...]."""
+        """Return a reparameterised action [..., A] and its log-probability [...]."""
         return self.draw(self.head(features))
 
     def draw(self, head_outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """Sample as `sample` does, from head outputs that are already computed."""
         # log_prob(rsample()) would invert tanh, which goes wrong once it saturates.
         action, log_prob = TanhNormal(*_gaussian(head_outputs)).rsample_and_log_prob()
         return action, log_prob
@@ -79,7 +84,7 @@ class RecurrentActor(_EncoderAndHead):
 
 
 class RecurrentCritic(_EncoderAndHead):
-    """One encoder, and `count` heads on (features, action). It writes Q as [T, count, 1].
+    """A critic with one encoder and `count` heads on (features, action). Q is [T, count, 1].
 
     Example:
         >>> from tensordict import TensorDict
@@ -102,7 +107,7 @@ class RecurrentCritic(_EncoderAndHead):
         self.head = heads = StackedMLP(
             count, sizes, hidden_dtype=hidden_dtype, exact_input=encoder.memory is None
         )
-        _start_small(heads.weights[-1], heads.biases[-1], fan_in=sizes[-2])
+        _init_small(heads.weights[-1], heads.biases[-1], fan_in=sizes[-2])
         self.in_keys, self.out_keys = [*encoder.tape_keys, "action"], ["state_action_value"]
 
     def forward(self, tape: TensorDictBase) -> TensorDictBase:
@@ -110,13 +115,13 @@ class RecurrentCritic(_EncoderAndHead):
         return tape.set(self.out_keys[0], values.T[..., None])
 
     def values(self, features: Tensor, action: Tensor, members: Tensor | None = None) -> Tensor:
-        """Q [count, T], or that of the heads `members`."""
+        """Return Q [heads, T] of all heads, or only of the heads in `members`."""
         values: Tensor = self.head(features, members, action)
         return values[..., 0]
 
 
 class RecurrentQNetwork(_EncoderAndHead):
-    """A dueling network for one-hot actions: Q = V + A − mean(A), written as `action_value`.
+    """A dueling network for one-hot actions: `action_value` = V + advantage − mean advantage.
 
     V starts near `initial_value`. Small differences between actions are learned far more exactly
     if the weights need not also build up a large common value.
@@ -135,7 +140,7 @@ class RecurrentQNetwork(_EncoderAndHead):
         self.encoder, self.hidden = encoder, list(hidden)
         sizes = [encoder.size, *hidden]
         last = nn.Linear(sizes[-1], 1 + encoder.action_size)
-        _start_small(last.weight, last.bias, fan_in=sizes[-1])
+        _init_small(last.weight, last.bias, fan_in=sizes[-1])
         nn.init.constant_(last.bias[:1], initial_value)
         self.head = blocks(sizes).append(last)
         self.in_keys, self.out_keys = encoder.tape_keys, ["action_value"]
@@ -149,6 +154,6 @@ class RecurrentQNetwork(_EncoderAndHead):
         return value + advantage - advantage.mean(-1, keepdim=True)
 
     def act(self, features: Tensor, deterministic: bool) -> Tensor:
-        """Always greedy. TorchRL's `EGreedyModule` adds exploration."""
+        """Return the greedy one-hot action, always. TorchRL's `EGreedyModule` adds exploration."""
         values = self.values(features)
         return one_hot(values.argmax(-1), values.shape[-1]).to(values.dtype)
