@@ -1,13 +1,13 @@
-"""A pull towards the logged actions that fades to a floor. This is not in the paper."""
+"""A behaviour-cloning penalty whose weight decays to a floor. It is not in SWDG's paper."""
 
 import torch
 from torch import Tensor, nn
 
 
 class FadingAnchor(nn.Module):
-    """w·‖π(s) − a‖², where w = floor + (start − floor)·2^(−updates / half_life).
+    """The penalty w·‖π(s) − a‖², where w = floor + (start − floor)·2^(−updates / half_life).
 
-    w is in units of Q, so it wants scaled rewards. `step()` counts an update.
+    w is in units of Q, so the rewards should be scaled. `step()` counts one update.
 
     Example:
         >>> anchor = FadingAnchor(start=9.0, floor=1.0, half_life=1)

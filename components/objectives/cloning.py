@@ -1,8 +1,9 @@
-"""Keeping an actor among the logged actions, whatever the scale of Q. This is not in the paper.
+"""Keep an actor among the logged actions, whatever the scale of Q. This is not from a paper.
 
-The critics' pull on each drawn action ã is given length 1, and k·‖ã − a‖ pulls back with a force
-that rises to k as ã leaves the actions that were logged in its state. For k > 1 the two balance
-inside the data, however wide that is: with one action, at the quantile (1 + 1/k) / 2 at most.
+The critics' gradient at each sampled action ã is normalised to length 1. The cloning term k·‖ã − a‖
+opposes it, with a mean gradient whose length rises to k as ã leaves the actions logged in its
+state. For k > 1 the two balance inside the data, however wide that is: with a one-dimensional
+action, at the quantile (1 + 1/k) / 2 at most.
 """
 
 from typing import Any
@@ -23,6 +24,6 @@ class _UnitGradient(torch.autograd.Function):
 
 
 def unit_gradient(action: Tensor) -> Tensor:
-    """The actions [..., A] as they are. Under a batch mean, each one's gradient gets length 1."""
-    same: Tensor = _UnitGradient.apply(action)
-    return same
+    """Return `action` [..., A] as it is, but normalise each row's gradient to 1 / batch size."""
+    unchanged: Tensor = _UnitGradient.apply(action)
+    return unchanged

@@ -1,4 +1,8 @@
-"""SWDG's target (the paper's Algorithm 1, line 5, and Eq. 6)."""
+"""SWDG's TD target: the minimum over a delayed set of critics.
+
+See Algorithm 1, line 5, and Eq. 6 of "Sliding Window-Based Q-Ensemble for Offline Reinforcement
+Learning" (anonymous, under review). The paper calls this target set U.
+"""
 
 from contextlib import nullcontext
 from typing import Any
@@ -15,16 +19,18 @@ TARGET_SETS = {"entering": "entering", "previous": "previous", "window": "active
 
 
 class DelayedMinEstimator(ValueEstimatorBase):
-    """y = r + γ (1 − terminated) (min over j in U of Q′ⱼ(s′, a′) + entropy bonus).
+    """The TD target y = r + γ (1 − terminated) (minⱼ Q′ⱼ(s′, a′) + entropy bonus).
 
-    The caller chooses a′ and puts it at `("next", "action")`, so any actor fits. Where the
-    batch has `steps_to_next_obs`, as from `multi_step`, γ is raised to that power.
+    j ranges over the target set. The caller chooses a′ and puts it at `("next", "action")`, so any
+    actor fits. If the batch has `steps_to_next_obs`, as from `multi_step`, γ is raised to that
+    power.
 
     Args:
         critics: the critics, whose weights `target_params` replaces during the call.
         gamma: the discount.
-        target: U is the window before this one (`"previous"`, as in Algorithm 1), the critics
-            that have just entered the window (`"entering"`, Eq. 6), or this window (`"window"`).
+        target: the target set is the window before this one (`"previous"`, as in Algorithm 1), the
+            critics that have just entered the window (`"entering"`, Eq. 6), or this window
+            (`"window"`).
 
     Example:
         >>> from tensordict import TensorDict
@@ -49,14 +55,14 @@ class DelayedMinEstimator(ValueEstimatorBase):
 
     @property
     def members(self) -> Tensor:
-        """U."""
+        """The indices of the critics in the target set."""
         members: Tensor = getattr(self.value_network.window, TARGET_SETS[self.target])
         return members
 
     def next_value(self, next_step: TensorDictBase) -> Tensor:
-        """min over j in U of Qⱼ(s′, a′), of shape [..., 1]. Override it for another rule."""
-        least: Tensor = self.value_network.minimum(next_step, self.members)
-        return least
+        """Return minⱼ Qⱼ(s′, a′) [..., 1] over the target set. Override this for another rule."""
+        min_q: Tensor = self.value_network.minimum(next_step, self.members)
+        return min_q
 
     @torch.no_grad()
     def value_estimate(
@@ -67,10 +73,10 @@ class DelayedMinEstimator(ValueEstimatorBase):
         entropy_bonus: Tensor | float = 0.0,
         **kwargs: Any,
     ) -> Tensor:
-        """y [..., 1]. For a soft target, `entropy_bonus` [..., 1] is −α log π(a′|s′)."""
+        """Return y [..., 1]. For a soft target, `entropy_bonus` [..., 1] is −α log π(a′|s′)."""
         next_step, keys = tensordict["next"], self.tensor_keys
         if next_value is None:
-            with self._using(target_params):
+            with self._with_params(target_params):
                 next_value = self.next_value(next_step)
         reward: Tensor = next_step[keys.reward].reshape_as(next_value)
         terminated = next_step[keys.terminated].reshape_as(next_value).bool()
@@ -87,12 +93,12 @@ class DelayedMinEstimator(ValueEstimatorBase):
     ) -> TensorDictBase:
         """Write y as `value_target`, and y − Qᵢ(s, a) over the window as `advantage`."""
         target = self.value_estimate(tensordict, params if target_params is None else target_params)
-        with self._using(params), torch.no_grad():
+        with self._with_params(params), torch.no_grad():
             value = self.value_network(tensordict.copy())[self.tensor_keys.value]
         tensordict.set(self.tensor_keys.value_target, target)
         return tensordict.set(self.tensor_keys.advantage, target[..., None, :] - value)
 
-    def _using(self, params: TensorDictBase | None) -> Any:
+    def _with_params(self, params: TensorDictBase | None) -> Any:
         if params is None:
             return nullcontext()
         return params.to_module(self.value_network, preserve_module_state=False)

@@ -1,10 +1,10 @@
-"""EDAC's diversity term."""
+"""EDAC's diversity term, which penalises critics whose action gradients are aligned."""
 
 from torch import Tensor
 
 
 def diversity(action_gradients: Tensor) -> Tensor:
-    """D = batch mean of Σ over i ≠ j of ĝᵢ·ĝⱼ, divided by m − 1; 0 when m = 1.
+    """Return the batch mean of Σ over i ≠ j of ĝᵢ·ĝⱼ / (m − 1) for m critics, or 0 if m = 1.
 
     `action_gradients` [..., m, A] holds gᵢ = ∂Qᵢ/∂a, and ĝᵢ = gᵢ / (‖gᵢ‖ + 1e-10). The sum over
     pairs is ‖Σĝᵢ‖² − Σ‖ĝᵢ‖², which needs no m×m matrix.

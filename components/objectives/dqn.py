@@ -1,4 +1,4 @@
-"""The loss of the paper's bandit agent."""
+"""The loss of the bandit agent in NEUBAY (Ni et al., arXiv 2512.04341)."""
 
 import torch
 from tensordict import TensorDict, TensorDictBase, TensorDictParams
@@ -10,10 +10,11 @@ from offbeat.components.objectives.tapes import masked_mean, swapping, target_su
 
 
 class RecurrentDQNLoss(LossModule):
-    """Double DQN on tapes of one-hot actions.
+    """The double DQN loss, on tapes of one-hot actions.
 
-    It is the Huber loss of Q(h, a) − (r + γ (1 − terminated) Q′(h′, argmax Q(h′, ·))).
-    Past `huber_threshold` it fits a median, which undervalues an action that rarely pays much.
+    It is the Huber loss of Q(h, a) − (r + γ (1 − terminated) Q′(h′, argmax Q(h′, ·))), where h is
+    the history and Q′ the target network. Beyond `huber_threshold` it fits a median, which
+    undervalues an action whose large rewards are rare.
 
     Example:
         >>> from torchrl.objectives import SoftUpdate
@@ -38,17 +39,17 @@ class RecurrentDQNLoss(LossModule):
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         tape, network = tensordict, self.value_network
         features = network.encoder(tape)
-        value = (network.values(features) * tape["action"]).sum(-1)
+        q = (network.values(features) * tape["action"]).sum(-1)
         with torch.no_grad():
-            best = network.act(network.encoder.successors(tape, features), deterministic=True)
-            weights = self.target_value_network_params
-            successors = target_successors(network.encoder, weights, tape)
-            with swapping(network.head, weights):
-                following = (network.values(successors) * best).sum(-1)
-            goes_on = 1 - tape["next", "terminated"][:, 0].to(value.dtype)
-            target = tape["next", "reward"][:, 0] + self.gamma * goes_on * following
-        valid = tape["valid"][:, 0].to(value.dtype)
-        errors = huber_loss(value, target, reduction="none", delta=self.huber_threshold)
-        return TensorDict(
-            loss_qvalue=masked_mean(errors, valid), q=masked_mean(value.detach(), valid)
-        )
+            next_action = network.act(
+                network.encoder.successors(tape, features), deterministic=True
+            )
+            target_params = self.target_value_network_params
+            next_features = target_successors(network.encoder, target_params, tape)
+            with swapping(network.head, target_params):
+                next_q = (network.values(next_features) * next_action).sum(-1)
+            not_terminated = 1 - tape["next", "terminated"][:, 0].to(q.dtype)
+            target = tape["next", "reward"][:, 0] + self.gamma * not_terminated * next_q
+        valid = tape["valid"][:, 0].to(q.dtype)
+        errors = huber_loss(q, target, reduction="none", delta=self.huber_threshold)
+        return TensorDict(loss_qvalue=masked_mean(errors, valid), q=masked_mean(q.detach(), valid))

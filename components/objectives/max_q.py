@@ -12,9 +12,10 @@ from offbeat.components.objectives.delayed_min import DelayedMinEstimator
 
 
 class MaxQEstimator(DelayedMinEstimator):
-    """y = r + γ (1 − terminated) min over j in U of max over k of Qⱼ(s′, a′ₖ), with a′ₖ ~ π(s′).
+    """The TD target y = r + γ (1 − terminated) minⱼ maxₖ Qⱼ(s′, a′ₖ), with a′ₖ ~ π(s′).
 
-    As in EDAC's code, these are the online critics, and there is no entropy bonus.
+    j ranges over the target set, and k over `samples` actions. As in EDAC's code, Q is the online
+    critics, and there is no entropy bonus.
 
     Example:
         >>> from offbeat import components as parts
@@ -33,16 +34,17 @@ class MaxQEstimator(DelayedMinEstimator):
     ) -> None:
         super().__init__(critics, gamma, target)
         self.samples = samples
-        self._policy_at = actor.get_dist  # the actor's weights are not the estimator's
+        self._get_dist = actor.get_dist  # a method, so the actor is not a submodule
 
     def next_value(self, next_step: TensorDictBase) -> Tensor:
         critics = self.value_network
         observation_key, action_key = critics.in_keys
         # `sample` would check the scale on the host.
-        actions = self._policy_at(next_step.copy()).rsample((self.samples,))
+        actions = self._get_dist(next_step.copy()).rsample((self.samples,))
         observations = next_step[observation_key].expand(*actions.shape[:-1], -1)
-        tried = TensorDict({observation_key: observations, action_key: actions})
-        values: Tensor = critics(tried, self.members)[critics.out_keys[0]]  # [K, ..., |U|, 1]
+        candidates = TensorDict({observation_key: observations, action_key: actions})
+        # [samples, ..., target set, 1]
+        values: Tensor = critics(candidates, self.members)[critics.out_keys[0]]
         return values.amax(0).amin(-2)
 
     @torch.no_grad()

@@ -1,4 +1,8 @@
-"""NEUBAY's three losses: soft actor-critic with memory, on tapes of real and imagined steps."""
+"""The losses of NEUBAY (Ni et al., arXiv 2512.04341).
+
+They are those of a recurrent soft actor-critic, on tapes of real and imagined steps. In the
+equations, h is the history, Q′ the target critic, and ã an action sampled from the actor.
+"""
 
 import math
 from dataclasses import dataclass
@@ -17,17 +21,18 @@ POLICY, NEXT_POLICY = "actor_head", "next_actor_head"  # the keys that `with_pol
 
 
 class NEUBAYLoss(LossModule):
-    """Each loss is w × its mean over real steps + (1 − w) × its mean over imagined ones.
+    """NEUBAY's critic, actor and temperature losses.
 
-    The paper steps the critic and its target on `qvalue_loss`, and only then the actor and the
-    temperature on `actor_loss`. A plain call gives all three losses at the same parameters.
-    Batches come from a `TapeBuffer`, and are left as they were.
+    Each is w × its mean over real steps + (1 − w) × its mean over imagined ones. The paper first
+    updates the critic and its target with `qvalue_loss`, and then the actor and the temperature
+    with `actor_loss`. A plain call returns all three losses at the same parameters. Batches come
+    from a `TapeBuffer`, and are not modified.
 
     Args:
-        real_weight: w.
-        sampled_heads: how many target heads, drawn at each update, the minimum is taken over.
-        alpha: the temperature α at the start.
-        target_entropy: −dim A by default.
+        real_weight: w, the weight of the real steps.
+        sampled_heads: the target takes its minimum over this many heads, drawn at each update.
+        alpha: the initial temperature α.
+        target_entropy: minus the action size by default.
 
     Example:
         >>> from torchrl.objectives import SoftUpdate
@@ -43,7 +48,7 @@ class NEUBAYLoss(LossModule):
 
     @dataclass
     class _AcceptedKeys:
-        """What `set_keys` may rename. The encoders name their own inputs."""
+        """The keys that `set_keys` may rename. The encoders name their own inputs."""
 
         action: NestedKey = "action"
         reward: NestedKey = "reward"
@@ -96,31 +101,35 @@ class NEUBAYLoss(LossModule):
         return self.qvalue_loss(tape).update(self.actor_loss(tape))
 
     def with_policy(self, tape: TensorDictBase) -> TensorDictBase:
-        """A copy of the tape with π at each row and at its successor, for both losses.
+        """Return a copy of the tape with the actor's outputs at each row and at the next step.
 
-        The actor stands still until its own loss, so it need read the tape only once.
+        The critic's update does not change the actor, so both losses can share one pass over the
+        tape.
         """
-        now = self._policy(tape)
+        policy = self._policy(tape)
         if self.actor.encoder.memory is None:
-            following = self._next_policy(tape)
+            next_policy = self._next_policy(tape)
         else:
-            following = now.detach().roll(-1, dims=0)
-        return tape.copy().update({POLICY: now, NEXT_POLICY: following})
+            next_policy = policy.detach().roll(-1, dims=0)
+        return tape.copy().update({POLICY: policy, NEXT_POLICY: next_policy})
 
     def qvalue_loss(self, tape: TensorDictBase) -> TensorDictBase:
-        """The Huber loss of Q(h, a) − y, averaged over the heads."""
+        """Return the Huber loss of Q(h, a) − y, averaged over the heads."""
         critic, target = self.qvalue_network, self._target(tape)
-        values = critic.values(critic.encoder(tape), tape[self.tensor_keys.action])  # [N, T]
+        values = critic.values(critic.encoder(tape), tape[self.tensor_keys.action])  # [heads, T]
         errors = huber_loss(values, target.expand_as(values), reduction="none").mean(0)
         real, imagined = self._masks(tape, values.dtype)
         return TensorDict(
-            loss_qvalue=self._mean(errors, tape),
+            loss_qvalue=self._weighted_mean(errors, tape),
             q_real=masked_mean(values.detach().mean(0), real),
             q_imagined=masked_mean(values.detach().mean(0), imagined),
         )
 
     def actor_loss(self, tape: TensorDictBase) -> TensorDictBase:
-        """The actor's α log π(ã|h) − mean over heads of Q(h, ã), and α (entropy − target)."""
+        """Return the actor's and the temperature's losses.
+
+        They are α log π(ã|h) − mean over heads of Q(h, ã), and α (entropy − target entropy).
+        """
         critic = self.qvalue_network
         with torch.no_grad():
             features = critic.encoder(tape)
@@ -129,41 +138,41 @@ class NEUBAYLoss(LossModule):
             value = critic.values(features, action).mean(0)
         alpha, entropy = self.log_alpha.exp(), -log_prob.detach()
         return TensorDict(
-            loss_actor=self._mean(alpha.detach() * log_prob - value, tape),
-            loss_alpha=alpha * self._mean(entropy - self.target_entropy, tape),
+            loss_actor=self._weighted_mean(alpha.detach() * log_prob - value, tape),
+            loss_alpha=alpha * self._weighted_mean(entropy - self.target_entropy, tape),
             alpha=alpha.detach(),
             entropy=masked_mean(entropy, torch.add(*self._masks(tape, entropy.dtype))),
         )
 
     @torch.no_grad()
     def _target(self, tape: TensorDictBase) -> Tensor:
-        """y = r + γ (1 − terminated) (min over sampled heads of Q′(h′, a′) − α log π(a′|h′))."""
+        """Return y = r + γ (1 − terminated) (min of sampled Q′(h′, a′) − α log π(a′|h′))."""
         critic, keys = self.qvalue_network, self.tensor_keys
-        action, log_prob = self.actor.draw(self._next_policy(tape))
-        weights = self.target_qvalue_network_params
-        features = target_successors(critic.encoder, weights, tape)
-        heads = torch.rand(critic.count, device=action.device).topk(self.sampled_heads).indices
-        with swapping(critic.head, weights):
-            least = critic.values(features, action, heads).amin(0)
-        goes_on = 1 - tape["next", keys.terminated][:, 0].to(least.dtype)
-        soft_value = least - self.log_alpha.exp() * log_prob
-        return tape["next", keys.reward][:, 0] + self.gamma * goes_on * soft_value
+        next_action, log_prob = self.actor.draw(self._next_policy(tape))
+        target_params = self.target_qvalue_network_params
+        next_features = target_successors(critic.encoder, target_params, tape)
+        heads = torch.rand(critic.count, device=next_action.device).topk(self.sampled_heads).indices
+        with swapping(critic.head, target_params):
+            min_q = critic.values(next_features, next_action, heads).amin(0)
+        not_terminated = 1 - tape["next", keys.terminated][:, 0].to(min_q.dtype)
+        soft_value = min_q - self.log_alpha.exp() * log_prob
+        return tape["next", keys.reward][:, 0] + self.gamma * not_terminated * soft_value
 
     def _policy(self, tape: TensorDictBase) -> Tensor:
-        known = tape.get(POLICY, None)
-        return self.actor.head(self.actor.encoder(tape)) if known is None else known
+        cached = tape.get(POLICY, None)
+        return self.actor.head(self.actor.encoder(tape)) if cached is None else cached
 
     @torch.no_grad()
     def _next_policy(self, tape: TensorDictBase) -> Tensor:
-        known = tape.get(NEXT_POLICY, None)
-        return self.actor.head(self.actor.encoder.successors(tape)) if known is None else known
+        cached = tape.get(NEXT_POLICY, None)
+        return self.actor.head(self.actor.encoder.successors(tape)) if cached is None else cached
 
     def _masks(self, tape: TensorDictBase, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-        """The real and the imagined steps [T]. A row that only closes an episode is neither."""
+        """Return masks [T] of the real and imagined steps. An episode's final row is in neither."""
         keys = self.tensor_keys
         valid, real = (tape[key][:, 0].to(dtype) for key in (keys.valid, keys.real))
         return valid * real, valid * (1 - real)
 
-    def _mean(self, values: Tensor, tape: TensorDictBase) -> Tensor:
+    def _weighted_mean(self, values: Tensor, tape: TensorDictBase) -> Tensor:
         real, imagined = (masked_mean(values, mask) for mask in self._masks(tape, values.dtype))
         return self.real_weight * real + (1 - self.real_weight) * imagined

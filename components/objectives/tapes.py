@@ -1,4 +1,4 @@
-"""What the losses on tapes share."""
+"""Helpers shared by the losses on tapes: batches of whole episodes laid end to end."""
 
 from typing import Any
 
@@ -10,29 +10,31 @@ from offbeat.components.modules.encoder import HistoryEncoder
 
 
 def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
-    """The mean where `mask` is 1, and 0 if it is nowhere."""
+    """Return the mean of `values` where `mask` is 1, or 0 if the mask is all zero."""
     return (values * mask).sum() / mask.sum().clamp(min=1)
 
 
 def target_successors(
     encoder: HistoryEncoder, weights: TensorDictBase, tape: TensorDictBase
 ) -> Tensor:
-    """`encoder.successors(tape)` under `weights`, the target parameters of the whole network."""
+    """Return `encoder.successors(tape)` under `weights`, the whole network's target parameters."""
     if encoder.memory is None:
         return encoder.successors(tape)
-    # Compiling cannot resume after a break inside `to_module`, and would trace its every helper.
-    swapped = _swapped if encoder.memory.compiles else _swapped_uncompiled
-    return swapped(encoder, weights["encoder"], tape)
+    # Dynamo cannot resume after a graph break inside `to_module`, and would trace its helpers.
+    successors = _successors_with if encoder.memory.compiles else _uncompiled_successors_with
+    return successors(encoder, weights["encoder"], tape)
 
 
 def swapping(head: torch.nn.Module, weights: TensorDictBase) -> Any:
-    """A block in which a network's head has its part of `weights`. The encoder is left alone."""
+    """Return a context in which `head` uses `weights["head"]`. The encoder is unchanged."""
     return weights["head"].to_module(head, preserve_module_state=False)
 
 
-def _swapped(encoder: HistoryEncoder, weights: TensorDictBase, tape: TensorDictBase) -> Tensor:
+def _successors_with(
+    encoder: HistoryEncoder, weights: TensorDictBase, tape: TensorDictBase
+) -> Tensor:
     with weights.to_module(encoder, preserve_module_state=False):
         return encoder.successors(tape)
 
 
-_swapped_uncompiled = torch.compiler.disable(_swapped)
+_uncompiled_successors_with = torch.compiler.disable(_successors_with)
