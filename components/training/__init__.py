@@ -1,1 +1,1 @@
-"""The offline trainer, and what a run needs around it."""
+"""The offline trainer, with its optimisers, evaluation, checkpoints and logging."""

@@ -1,4 +1,4 @@
-"""Scoring a policy in its simulator."""
+"""Evaluate a policy in its task's simulator."""
 
 import copy
 from collections.abc import Iterator
@@ -30,12 +30,12 @@ from offbeat.components.policies.recurrent_policy import RecurrentPolicy
 
 @dataclass
 class Evaluation:
-    """Whole episodes of a task with the mean action, from the same starts at every call.
+    """A callable that plays episodes with the mean action, from the same starts each call.
 
-    A copy of the policy runs on the CPU, and PyTorch's random streams are left as they were.
+    A copy of the policy runs on the CPU, and PyTorch's random state is left unchanged.
 
     Args:
-        task: a dataset name or a Gymnasium id. Its spaces are made vectors if they are not.
+        task: a dataset name or a Gymnasium id. Non-vector spaces are converted to vectors.
         step_limit: ends the episodes of a simulator that has no limit of its own.
 
     Example:
@@ -59,19 +59,21 @@ class Evaluation:
             raise SettingError(f"An evaluation needs at least 1 episode, not {self.episodes}.")
 
     def __call__(self, policy: TensorDictModuleBase, video: Path | None = None) -> dict[str, float]:
-        """The mean `return`, `return_std` and `length`, and `score` if the task has references.
+        """Return the episodes' mean `return`, its `return_std` and their mean `length`.
 
-        `video`, an `.mp4` or a `.gif`, gets the first episode.
+        The normalised `score` is added if the task has reference returns. If `video` names an
+        `.mp4` or a `.gif`, the first episode is recorded there.
         """
-        # TorchRL's Evaluator takes any policy, and several times as long for a step.
+        # TorchRL's Evaluator accepts any policy, but is several times slower per step.
         play = self._play if type(policy) in (Policy, RecurrentPolicy) else self._play_in_torchrl
-        known = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
-        gpus = [gpu for gpu in known if torch.cuda.memory_reserved(gpu)]  # the Evaluator seeds them
+        all_gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+        # The Evaluator seeds the GPUs too, so fork the random state of those in use.
+        gpus = [gpu for gpu in all_gpus if torch.cuda.memory_reserved(gpu)]
         make = make_drawing_simulator if video else make_simulator
         simulator = make(self._task, max_episode_steps=self.step_limit)
         camera = filming(simulator, Path(video).expanduser()) if video else nullcontext(simulator)
-        with torch.random.fork_rng(devices=gpus), torch.no_grad(), simulator, camera as watched:
-            env = with_vectors(watched, getattr(policy, "observation_names", None))
+        with torch.random.fork_rng(devices=gpus), torch.no_grad(), simulator, camera as filmed:
+            env = with_vectors(filmed, getattr(policy, "observation_names", None))
             returns, lengths = np.array(list(play(env, copy.deepcopy(policy).cpu())), float).T
         metrics = {
             "return": float(returns.mean()),
@@ -82,7 +84,7 @@ class Evaluation:
         return metrics if score is None else metrics | {"score": score}
 
     def _play(self, env: gymnasium.Env[Any, Any], policy: Any) -> Iterator[tuple[float, int]]:
-        """Each episode's return and length, from the starts that TorchRL would draw."""
+        """Yield each episode's return and length, from the starts that TorchRL would draw."""
         seed = self.seed
         for _ in range(self.episodes):
             torch.default_generator.manual_seed(seed)

@@ -1,4 +1,4 @@
-"""Choosing the device, the precision and whether to compile."""
+"""Choose the device, the precision and whether to compile."""
 
 import logging
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Hardware:
-    """Where and how to compute, with every `auto` settled.
+    """A run's device, precision and compilation, with every `auto` resolved.
 
     Choosing a GPU turns cuDNN's TF32 off for the whole process, so that an LSTM stays in float32.
 
@@ -33,6 +33,7 @@ class Hardware:
     def choose(
         cls, device: str = "auto", precision: str = "auto", compile: bool | str = "auto"
     ) -> Self:
+        """Resolve each `auto`, and raise `SettingError` for a setting that cannot work here."""
         if precision not in ("auto", "fp32", "bf16"):
             raise SettingError(f"precision must be auto, fp32 or bf16, not {precision}.")
         if compile not in ("auto", True, False):
@@ -56,19 +57,20 @@ class Hardware:
 
     @property
     def hidden_dtype(self) -> torch.dtype | None:
+        """The dtype of the hidden layers' matrix products, or None to leave them in float32."""
         return torch.bfloat16 if self.precision == "bf16" else None
 
     @property
     def captures(self) -> bool:
-        """Whether fixed steps are replayed as CUDA graphs."""
+        """Whether steps of fixed shape are replayed as CUDA graphs."""
         return self.compile and self.device.type == "cuda"
 
     def free_memory(self) -> int:
+        """Return the device's free bytes, including those that PyTorch has cached on a GPU."""
         if self.device.type == "cuda":
-            unused = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(
-                self.device
-            )
-            return torch.cuda.mem_get_info(self.device)[0] + unused
+            reserved = torch.cuda.memory_reserved(self.device)
+            cached = reserved - torch.cuda.memory_allocated(self.device)
+            return torch.cuda.mem_get_info(self.device)[0] + cached
         return free_memory()
 
     def __str__(self) -> str:
@@ -76,7 +78,7 @@ class Hardware:
 
 
 def has_bfloat16(device: torch.device) -> bool:
-    """Whether it multiplies bfloat16 in hardware. Emulation is slower than float32."""
+    """Return whether the device has native bfloat16 products. Emulation is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
     features = torch.cpu.get_capabilities()
@@ -114,7 +116,7 @@ def _named_device(name: str) -> torch.device:
 
 
 def _obstacle_to_computing(device: torch.device) -> str | None:
-    """Run one kernel. PyTorch also lists GPUs that its build has no code for."""
+    """Return why a test kernel fails, or None. PyTorch also lists GPUs that it has no code for."""
     try:
         torch.ones(1, device=device).exp().item()
     except RuntimeError as error:
@@ -123,7 +125,7 @@ def _obstacle_to_computing(device: torch.device) -> str | None:
 
 
 def _obstacle_to_compiling(device: torch.device) -> str | None:
-    """Compile one line, which finds a missing compiler, Python headers or Triton alike."""
+    """Return why a test compilation fails (no compiler, Python headers or Triton), or None."""
     try:
         torch.compile(lambda x: x.exp() + 1, dynamic=False)(torch.zeros(64, device=device))
     except RuntimeError as error:

@@ -7,7 +7,7 @@ import torch
 
 
 class Averages:
-    """Sums stay on their device, so only `means()` waits for it."""
+    """Running means of metrics. The sums stay on their device, so `add` never synchronises."""
 
     def __init__(self) -> None:
         self._sums: dict[str, Any] = {}
@@ -19,8 +19,8 @@ class Averages:
             if isinstance(value, torch.Tensor) and isinstance(total, torch.Tensor):
                 total.add_(value.detach())
             else:
-                own = value.detach().double() if isinstance(value, torch.Tensor) else value
-                self._sums[name] = total + own
+                increment = value.detach().double() if isinstance(value, torch.Tensor) else value
+                self._sums[name] = total + increment
             self._counts[name] = self._counts.get(name, 0) + 1
 
     def means(self) -> dict[str, float]:

@@ -18,10 +18,10 @@ Betas = tuple[float, float]
 
 
 class WindowedAdam(torch.optim.Optimizer):
-    """One Adam for each critic in a stack, stepped only while that critic is in the window.
+    """Adam with separate state for each stacked critic, stepped only while it is in the window.
 
-    A plain Adam would go on moving the others by momentum, though their gradient is zero. Here
-    their weights, moments and step counts stay exactly as they are. `compile` fuses a GPU's step.
+    A plain Adam would keep moving the other critics by momentum, though their gradient is zero.
+    Here their weights, moments and step counts do not change. `compile` fuses the step on a GPU.
 
     Example:
         >>> from offbeat.components import SlidingWindow
@@ -85,51 +85,51 @@ class WindowedAdam(torch.optim.Optimizer):
 
 
 def indexed_step(stacks: list[Stack], members: Tensor, lr: float, betas: Betas, eps: float) -> None:
-    """Adam on each `stack[members]`, in tensor operations of fixed shapes."""
+    """Take an Adam step on each `stack[members]`, in tensor operations of fixed shapes."""
     for stack, grad, state in stacks:
-        _indexed_step(stack, grad[members], state, members, lr, betas, eps)
+        _step_stack(stack, grad[members], state, members, lr, betas, eps)
 
 
-def _indexed_step(
+def _step_stack(
     stack: Tensor, grad: Tensor, state: State, members: Tensor, lr: float, betas: Betas, eps: float
 ) -> None:
     beta1, beta2 = betas
     step = state["step"][members] + 1
-    mean = state["exp_avg"][members].lerp_(grad, 1 - beta1)
-    square = state["exp_avg_sq"][members].lerp_(grad.square(), 1 - beta2)
+    exp_avg = state["exp_avg"][members].lerp_(grad, 1 - beta1)
+    exp_avg_sq = state["exp_avg_sq"][members].lerp_(grad.square(), 1 - beta2)
     state["step"][members] = step
-    state["exp_avg"][members] = mean
-    state["exp_avg_sq"][members] = square
+    state["exp_avg"][members] = exp_avg
+    state["exp_avg_sq"][members] = exp_avg_sq
 
     step = step.double().view(-1, *[1] * (stack.ndim - 1))
-    rate = (lr / (1 - beta1**step)).to(stack.dtype)
+    step_size = (lr / (1 - beta1**step)).to(stack.dtype)
     correction = (1 - beta2**step).rsqrt().to(stack.dtype)
-    stack[members] -= rate * mean / (square.sqrt() * correction + eps)
+    stack[members] -= step_size * exp_avg / (exp_avg_sq.sqrt() * correction + eps)
 
 
 def fused_step(stacks: list[Stack], members: Tensor, lr: float, betas: Betas, eps: float) -> None:
-    """The same in place, by PyTorch's fused Adam on views.
+    """Take the same step as `indexed_step`, in place, with PyTorch's fused Adam on views.
 
-    Critics that stand side by side and have made as many steps share one view.
+    Adjacent critics with equal step counts share one view.
     """
-    lists: list[list[Tensor]] = [[], [], [], [], []]
-    listed = sorted(members.tolist())
+    params, grads, exp_avgs, exp_avg_sqs, state_steps = [], [], [], [], []
+    critics = sorted(members.tolist())
     for stack, grad, state in stacks:
         steps = state["step"].clone()
-        for rows in contiguous_slices(listed, steps.tolist()):
-            tensors = (stack, grad, state["exp_avg"], state["exp_avg_sq"])
-            for own, view in zip(
-                lists, [*(t[rows] for t in tensors), steps[rows.start]], strict=True
-            ):
-                own.append(view)
+        for rows in contiguous_slices(critics, steps.tolist()):
+            params.append(stack[rows])
+            grads.append(grad[rows])
+            exp_avgs.append(state["exp_avg"][rows])
+            exp_avg_sqs.append(state["exp_avg_sq"][rows])
+            state_steps.append(steps[rows.start])
         state["step"][members] += 1
     adam(
-        params=lists[0],
-        grads=lists[1],
-        exp_avgs=lists[2],
-        exp_avg_sqs=lists[3],
+        params=params,
+        grads=grads,
+        exp_avgs=exp_avgs,
+        exp_avg_sqs=exp_avg_sqs,
         max_exp_avg_sqs=[],
-        state_steps=lists[4],
+        state_steps=state_steps,
         fused=True,
         amsgrad=False,
         beta1=betas[0],

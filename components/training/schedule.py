@@ -1,4 +1,4 @@
-"""A learning-rate schedule that a CUDA graph can hold."""
+"""A learning-rate schedule that a CUDA graph can capture."""
 
 import math
 from collections.abc import Mapping
@@ -8,7 +8,9 @@ import torch
 
 
 class CosineDecay:
-    """Takes an optimiser's rates to 0 over `updates` steps. They and its count are tensors.
+    """A cosine decay of an optimiser's learning rates to 0, over `updates` steps.
+
+    The learning rates and the step count are tensors, as a CUDA graph needs.
 
     Example:
         >>> optimizer = torch.optim.Adam([torch.zeros(1, requires_grad=True)], lr=1.0, fused=True)
@@ -20,9 +22,9 @@ class CosineDecay:
     def __init__(self, optimizer: torch.optim.Optimizer, updates: int) -> None:
         self.optimizer, self.updates = optimizer, updates
         groups = optimizer.param_groups
-        device = next(own.device for group in groups for own in group["params"])
-        self._first = torch.tensor([group["lr"] for group in groups], device=device)
-        self._rates = [rate.clone() for rate in self._first]
+        device = next(param.device for group in groups for param in group["params"])
+        self._initial_lrs = torch.tensor([group["lr"] for group in groups], device=device)
+        self._lr_tensors = [lr.clone() for lr in self._initial_lrs]
         self._count = torch.zeros((), dtype=torch.float64, device=device)
         self._apply()
 
@@ -31,13 +33,12 @@ class CosineDecay:
         self._apply()
 
     def _apply(self) -> None:
-        rates = (
-            self._first
-            * (1 + (self._count.clamp(max=self.updates) * (math.pi / self.updates)).cos())
-            / 2
-        )
-        for group, held, rate in zip(self.optimizer.param_groups, self._rates, rates, strict=True):
-            group["lr"] = held.copy_(rate)
+        angle = self._count.clamp(max=self.updates) * (math.pi / self.updates)
+        lrs = self._initial_lrs * (1 + angle.cos()) / 2
+        for group, lr_tensor, lr in zip(
+            self.optimizer.param_groups, self._lr_tensors, lrs, strict=True
+        ):
+            group["lr"] = lr_tensor.copy_(lr)
 
     def state_dict(self) -> dict[str, int]:
         return {"last_epoch": int(self._count)}  # as in PyTorch's schedules

@@ -1,4 +1,4 @@
-"""A slow copy of a network, which is steadier to act with than the last update's."""
+"""A moving average of a network's weights, which acts more steadily than the latest weights."""
 
 import copy
 from typing import Any, Generic, TypeVar
@@ -11,10 +11,10 @@ WARM_UP = 10  # early on, the average covers about the last tenth of the updates
 
 
 class Averaged(Generic[Network]):
-    """Each `step()` moves the parameters of `network`, a copy, towards those of `source`.
+    """An exponential moving average of the parameters of `source`, held in the copy `network`.
 
-    The rate is the greater of `rate` and 10 / (10 + steps so far). It is a tensor, as a CUDA graph
-    needs.
+    Each `step()` moves the copy towards `source` by the fraction max(`rate`, 10 / (10 + steps so
+    far)). That fraction is a tensor, as a CUDA graph needs.
 
     Example:
         >>> averaged = Averaged(nn.Linear(3, 1), rate=0.001)
@@ -30,9 +30,9 @@ class Averaged(Generic[Network]):
 
     @torch.no_grad()
     def step(self) -> None:
-        rate = (WARM_UP / (WARM_UP + self._count)).clamp(min=self.rate)
-        for own, source in self._pairs:
-            own.lerp_(source, rate)
+        fraction = (WARM_UP / (WARM_UP + self._count)).clamp(min=self.rate)
+        for average, source in self._pairs:
+            average.lerp_(source, fraction)
         self._count += 1
 
     def state_dict(self) -> dict[str, Any]:
