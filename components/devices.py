@@ -1,4 +1,4 @@
-"""Where code for a CPU and for a GPU part ways."""
+"""Helpers for code that differs between a CPU and a GPU."""
 
 import zlib
 
@@ -8,19 +8,19 @@ from torch import Tensor
 
 
 def on_host(tensor: Tensor) -> bool:
-    """Whether Python may look at its values. A GPU would have to stop, and a graph cannot."""
+    """Return whether Python may read the values. A read stalls a GPU, and a graph forbids it."""
     return tensor.is_cpu
 
 
 def send(batch: TensorDictBase, device: torch.device) -> TensorDictBase:
-    """From main memory. By way of pinned memory, the copy does not wait for a GPU."""
+    """Copy a batch from main memory to `device`, through pinned memory so as not to block."""
     if device.type != "cuda":
         return batch
-    return batch.apply(lambda own: own.pin_memory().to(device, non_blocking=True), device=device)
+    return batch.apply(lambda x: x.pin_memory().to(device, non_blocking=True), device=device)
 
 
 def restore_generator(generator: torch.Generator, state: Tensor) -> None:
-    """Set a generator's state. One that was saved on another kind of device gives it a seed."""
+    """Set a generator's state. A state from another kind of device is hashed into a seed."""
     if state.shape == generator.get_state().shape:
         generator.set_state(state)
     else:

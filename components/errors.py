@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 
 class OffbeatError(Exception):
-    """Trouble that the user can mend."""
+    """The base class of errors that the user can fix."""
 
 
 class SettingError(OffbeatError, ValueError):
@@ -17,7 +17,7 @@ class DataError(OffbeatError, ValueError):
 
 
 class DamageError(DataError):
-    """A stored file that is no longer as it was written."""
+    """A stored file that has been corrupted since it was written."""
 
 
 class NonFiniteError(OffbeatError, FloatingPointError):
@@ -34,7 +34,7 @@ class StopRequested(KeyboardInterrupt):
 
 @contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
-    """Turn a failed import in the block into the command that installs the extra."""
+    """Turn a failed import in the block into an error that says how to install the extra."""
     try:
         yield
     except ImportError as error:

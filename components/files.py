@@ -1,4 +1,4 @@
-"""Writing files whole or not at all, and checking their versions and checksums."""
+"""Atomic file writes, and checks of format versions and checksums."""
 
 import hashlib
 import json
@@ -26,6 +26,7 @@ def atomic(path: Path) -> Iterator[Path]:
 
 
 def write_whole(path: Path, content: str | bytes) -> None:
+    """Write `content` to `path` atomically."""
     with atomic(path) as partial:
         partial.write_bytes(content.encode() if isinstance(content, str) else content)
 
@@ -36,7 +37,7 @@ def sha256(path: Path) -> str:
 
 
 def check_version(path: Path, found: object, known: int) -> None:
-    """`known` is the newest. Every earlier version is read too."""
+    """Raise `DataError` unless the format version `found` is from 1 to `known`, the newest."""
     if found not in range(1, known + 1):
         raise DataError(
             f"{path} has format version {found}, and this Offbeat reads up to {known}. "
@@ -53,7 +54,7 @@ def with_checksum(content: Mapping[str, Any], payload: Iterable[Any] = ()) -> di
 
 
 def verified(stored: Mapping[str, Any], payload: Iterable[Any] = ()) -> dict[str, Any]:
-    """Undo `with_checksum`, or raise `ValueError`. Files from before 0.4 have none to verify."""
+    """Verify and remove the checksum, or raise `ValueError`. Files from before 0.4 have none."""
     content = {key: value for key, value in dict(stored).items() if key != "checksum"}
     if "checksum" in stored and with_checksum(content, payload)["checksum"] != stored["checksum"]:
         raise ValueError("it does not match its checksum")

@@ -1,4 +1,4 @@
-"""The progress bar of long work."""
+"""The progress bar for long-running work."""
 
 import sys
 
@@ -8,7 +8,8 @@ from tqdm.auto import tqdm
 def progress_bar(
     title: str, unit: str, total: int | None, *, done: int = 0, show: bool = True
 ) -> tqdm:
-    interval = 0.2 if sys.stderr.isatty() else 20  # seconds; spare a log file
+    """Return a tqdm bar, which refreshes rarely if stderr is not a terminal."""
+    interval = 0.2 if sys.stderr.isatty() else 20  # seconds; keeps a log file short
     return tqdm(
         desc=title,
         unit=unit,
