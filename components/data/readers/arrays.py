@@ -1,4 +1,4 @@
-"""Named arrays as a table: a dictionary, a data frame, or an NPZ, HDF5 or Parquet file's."""
+"""Read named arrays as a table: a dictionary, a data frame, or an NPZ, HDF5 or Parquet file."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -16,15 +16,18 @@ from offbeat.components.errors import DataError
 
 
 def read_arrays(arrays: Iterable[tuple[Any, Any]], layout: Layout) -> tuple[Table, Roles]:
-    """An array of vectors becomes the columns name_0, name_1 and so on. Rows count from 0."""
+    """Return the arrays that `layout` uses as a table, and the columns of each role.
+
+    An array of vectors becomes the columns name_0, name_1 and so on. Rows count from 0.
+    """
     arrays = list(arrays)
     require_room(4 * sum(_bytes_as_floats(array) for _, array in arrays))
     named = [part for name, array in arrays for part in _split(str(name).strip(), array)]
     roles = layout.resolve([name for name, _ in named])
     columns, (first, *_) = dict(named), in_use(roles)
     for name in in_use(roles):
-        if isinstance(problem := columns[name], ValueError):
-            raise DataError(f"column '{name}' cannot be used: {problem}")
+        if isinstance(error := columns[name], ValueError):
+            raise DataError(f"column '{name}' cannot be used: {error}")
     rows = len(columns[first])
     check_rows(rows)
     for name in in_use(roles):
@@ -37,12 +40,12 @@ def read_arrays(arrays: Iterable[tuple[Any, Any]], layout: Layout) -> tuple[Tabl
 
 
 def _bytes_as_floats(array: Any) -> int:
-    """Return an array's size, which grows if it has bytes or flags in place of float32."""
+    """Return an array's size in bytes, counting at least a float32 for each element."""
     return max(getattr(array, "nbytes", 0), 4 * math.prod(getattr(array, "shape", None) or [0]))
 
 
 def _split(name: str, array: Any) -> Iterator[tuple[str, Any]]:
-    """What cannot be a column is given as an error, which counts only if the column is used."""
+    """Yield an array's named columns, or an error that is raised only if the column is used."""
     try:
         values = _as_vectors(_as_array(array))
     except (ValueError, TypeError, RuntimeError, pa.ArrowException) as error:
@@ -55,11 +58,11 @@ def _split(name: str, array: Any) -> Iterator[tuple[str, Any]]:
     elif values.shape[1] == 1:
         yield name, values[:, 0]
     else:
-        yield from ((f"{name}_{place}", column) for place, column in enumerate(values.T))
+        yield from ((f"{name}_{index}", column) for index, column in enumerate(values.T))
 
 
 def _as_array(array: Any) -> Any:
-    """NumPy's if it is plain, and Arrow's if it may have holes or lists."""
+    """Convert to a NumPy array, or to an Arrow array if there may be nulls or lists."""
     if isinstance(array, pa.ChunkedArray):
         return array
     if isinstance(array, np.ma.MaskedArray):
@@ -72,16 +75,16 @@ def _as_array(array: Any) -> Any:
 
 
 def _as_vectors(array: Any) -> Any:
-    """A column of lists becomes a matrix, with NaN where a list is absent."""
+    """Convert a column of lists to a matrix, with NaN where a list is missing."""
     if not isinstance(
         getattr(array, "type", None), pa.ListType | pa.LargeListType | pa.FixedSizeListType
     ):
         return array
     present = np.flatnonzero(pc.is_valid(array))
     lengths = np.asarray(pc.list_value_length(array).drop_null())
-    if len(odd := np.flatnonzero(lengths != lengths[:1])):
+    if len(ragged := np.flatnonzero(lengths != lengths[:1])):
         raise ValueError(
-            f"row {present[odd[0]]} has {lengths[odd[0]]} values, and not {lengths[0]}."
+            f"row {present[ragged[0]]} has {lengths[ragged[0]]} values, and not {lengths[0]}."
         )
     vectors = np.asarray(pc.list_flatten(array)).reshape(len(present), -1)
     if len(present) == len(array):

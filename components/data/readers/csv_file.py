@@ -1,4 +1,4 @@
-"""Finding the table in a CSV file. Arrow parses it."""
+"""Read a CSV file: detect its encoding, separator and header, then parse it with Arrow."""
 
 import csv
 import io
@@ -19,9 +19,9 @@ from offbeat.components.errors import DataError
 
 SEPARATORS = ",;\t|"
 PACKED = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the first that fits; a lone "°" misleads a guess
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # in order of preference: one "°" misleads a detector
 HEAD_BYTES, HEAD_ROWS = 1 << 20, 100  # the header lies within both
-ROW_BYTES, CELL_BYTES = 80, 12  # of memory at the peak of loading, besides the text
+ROW_BYTES, CELL_BYTES = 80, 12  # peak memory while loading, besides the text
 
 
 @dataclass(frozen=True)
@@ -29,41 +29,42 @@ class _Header:
     names: list[str]
     separator: str
     row: int  # from 1, as in a spreadsheet
-    lines: int
+    lines: int  # lines of text up to the header's end; a quoted cell may span several
 
 
 def read_csv(path: Path, layout: Layout) -> tuple[Table, Roles]:
-    packing = PACKED.get(path.suffix.lower())
+    """Return the columns that `layout` uses as a table of text, and the columns of each role."""
+    compression = PACKED.get(path.suffix.lower())
     require_room(2 * path.stat().st_size)
-    with pa.input_stream(path, packing) as stream:
+    with pa.input_stream(path, compression) as stream:
         try:
-            head = stream.read(HEAD_BYTES).rstrip(bytes(range(128, 256)))  # no half of a character
+            head = stream.read(HEAD_BYTES).rstrip(bytes(range(128, 256)))  # drop a split character
         except OSError as error:
             raise DataError(f"it is cut off or damaged ({error}).") from None
-    readings = charset_normalizer.from_bytes(head, cp_isolation=ENCODINGS, threshold=2)
-    text = min(readings, key=lambda reading: ENCODINGS.index(reading.encoding), default=None)
+    decodings = charset_normalizer.from_bytes(head, cp_isolation=ENCODINGS, threshold=2)
+    text = min(decodings, key=lambda decoding: ENCODINGS.index(decoding.encoding), default=None)
     if not head.strip():
         raise DataError("it is empty.")
     if text is None or "\0" in str(text):
         raise DataError("it is not a text file in UTF-8, UTF-16 or Windows-1252.")
     header = _find_header(str(text), layout)
     roles = layout.resolve(header.names)
-    _require_room(path, packing, len(in_use(roles)))
-    place = {name: str(index) for index, name in enumerate(header.names)}
-    wanted = [place[name] for name in in_use(roles)]
-    skipped: list[pyarrow.csv.InvalidRow] = []
-    misfits: list[pyarrow.csv.InvalidRow] = []
+    _require_room(path, compression, len(in_use(roles)))
+    arrow_names = {name: str(index) for index, name in enumerate(header.names)}
+    included = [arrow_names[name] for name in in_use(roles)]
+    blank_rows: list[pyarrow.csv.InvalidRow] = []
+    invalid_rows: list[pyarrow.csv.InvalidRow] = []
 
-    def on_misfit(row: pyarrow.csv.InvalidRow) -> str:
+    def on_invalid_row(row: pyarrow.csv.InvalidRow) -> str:
         is_blank = not row.text.strip(f' "{SEPARATORS}')
-        (skipped if is_blank else misfits).append(row)
+        (blank_rows if is_blank else invalid_rows).append(row)
         return "skip" if is_blank else "error"
 
     try:
         cells = pyarrow.csv.read_csv(
-            pa.input_stream(path, packing),
+            pa.input_stream(path, compression),
             pyarrow.csv.ReadOptions(
-                use_threads=False,  # or else it would not number the rows
+                use_threads=False,  # Arrow numbers invalid rows only on one thread
                 block_size=HEAD_BYTES,
                 skip_rows=header.lines,
                 column_names=[str(index) for index in range(len(header.names))],
@@ -73,32 +74,32 @@ def read_csv(path: Path, layout: Layout) -> tuple[Table, Roles]:
                 delimiter=header.separator,
                 newlines_in_values=True,
                 ignore_empty_lines=False,
-                invalid_row_handler=on_misfit,
+                invalid_row_handler=on_invalid_row,
             ),
             pyarrow.csv.ConvertOptions(
-                include_columns=wanted, column_types=dict.fromkeys(wanted, pa.string())
+                include_columns=included, column_types=dict.fromkeys(included, pa.string())
             ),
         )
     except (pa.ArrowException, UnicodeError, OSError) as error:
-        if not misfits:
+        if not invalid_rows:
             raise DataError(f"it cannot be read as a table ({error}).") from None
-        row = misfits[0]
+        row = invalid_rows[0]
         raise DataError(
             f"row {row.number - header.lines + header.row} has {row.actual_columns} cells, and the "
             f"header has {row.expected_columns}: {row.text[:80]!r}. Mend or delete that row."
         ) from None
-    absent = [row.number - header.lines - 1 for row in skipped]
-    rows = np.delete(np.arange(len(cells) + len(absent)), absent) + header.row + 1
+    skipped = [row.number - header.lines - 1 for row in blank_rows]
+    rows = np.delete(np.arange(len(cells) + len(skipped)), skipped) + header.row + 1
     stored = cells.columns
-    del cells  # so that each column is freed as soon as it has been tidied
+    del cells  # so that each column is freed as soon as it has been cleaned
     columns = ((name, stored.pop(0)) for name in in_use(roles))
     return Table(columns, rows, points_by_default=header.separator == ","), roles
 
 
-def _require_room(path: Path, packing: str | None, columns: int) -> None:
-    """Count the text and its rows as they unpack, since a file's own size says little of either."""
+def _require_room(path: Path, compression: str | None, columns: int) -> None:
+    """Check free memory against the decompressed size and row count, which the file size hides."""
     text_bytes = rows = 0
-    with pa.input_stream(path, packing) as stream, suppress(OSError):  # Arrow will name the damage
+    with pa.input_stream(path, compression) as stream, suppress(OSError):  # parsing reports it
         while block := stream.read(16 * HEAD_BYTES):
             text_bytes += len(block)
             rows += block.count(b"\n") or block.count(b"\r")
@@ -106,7 +107,7 @@ def _require_room(path: Path, packing: str | None, columns: int) -> None:
 
 
 def _find_header(head: str, layout: Layout) -> _Header:
-    """The first row that names the most of the needed columns; failing that, the widest."""
+    """Return the first row that names the most required columns, preferring wider rows."""
     candidates = []
     for separator in SEPARATORS:
         reader = csv.reader(

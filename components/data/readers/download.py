@@ -1,4 +1,4 @@
-"""Fetching D4RL's and NeoRL's files into the folder that the `d4rl` package uses."""
+"""Download D4RL's and NeoRL's files into the folder that the `d4rl` package uses."""
 
 import csv
 import hashlib
@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Download:
-    """A published file. No host is trusted, so only the checksum vouches for it."""
+    """A published file's URL, size and checksum. Only the checksum is trusted, never the host."""
 
     url: str
     size: int | None
@@ -36,17 +36,19 @@ class Download:
         return "NeoRL" if self.url.endswith(".npz") else "D4RL"
 
     def matches(self, path: Path) -> bool:
+        """Return whether the file at `path` has the published checksum."""
         return checksum(path, self.checksum.partition(":")[0]) == self.checksum
 
 
 def checksum(path: Path, algorithm: str) -> str:
+    """Return a file's checksum as "algorithm:digest"."""
     with path.open("rb") as file:
         return f"{algorithm}:{hashlib.file_digest(file, algorithm).hexdigest()}"
 
 
 @cache
 def catalogue() -> dict[str, Download]:
-    """Every dataset that can be downloaded, by its published name."""
+    """Return every dataset that can be downloaded, by its published name."""
     table = files("offbeat.components.data.readers").joinpath("downloads.csv").read_text()
     return {
         row["dataset"]: Download(row["url"], int(row["bytes"] or 0) or None, row["checksum"])
@@ -59,7 +61,7 @@ def dataset_folder() -> Path:
 
 
 def fetch(name: str) -> Path:
-    """The path of a dataset's verified file, which is downloaded if it is not there yet."""
+    """Return the path of a dataset's verified file, downloading it first if it is missing."""
     download = catalogue()[name]
     path = dataset_folder() / download.file_name
     if not path.exists():
@@ -87,7 +89,7 @@ def fetch(name: str) -> Path:
 
 
 def _download(name: str, download: Download, path: Path) -> None:
-    """Try each host in turn. What has arrived is kept, for the next host or the next command."""
+    """Try each host in turn, keeping a partial file for the next host or command to resume."""
     partial, failures = path.with_name(f".{path.name}.partial"), []
     mirrors = [MIRROR + download.file_name] if download.publisher == "D4RL" else []
     for url in (download.url, *mirrors):
@@ -110,7 +112,7 @@ def _download(name: str, download: Download, path: Path) -> None:
 
 
 def _transfer_verified(url: str, download: Download, partial: Path) -> None:
-    # Bytes from an earlier host or command may be the wrong ones, so this host gets a fresh try.
+    # A partial file from an earlier host or command may be corrupt, so retry once from scratch.
     for _ in range(2 if partial.exists() else 1):
         transfer(url, partial)
         if download.matches(partial):

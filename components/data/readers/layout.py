@@ -1,4 +1,4 @@
-"""Which of a table's columns mean what."""
+"""Map a table's columns to their roles: observations, actions, reward, episode and so on."""
 
 import re
 from collections import Counter
@@ -13,7 +13,7 @@ from offbeat.components.errors import DataError, SettingError
 Choice = str | Sequence[str] | None
 Roles = dict[str, list[str]]  # the header's names for each role, `done` and `ignored`
 
-# What each role looks for when it is not told. The first that finds a column counts.
+# Each role's default patterns. The first pattern that matches a column is used.
 DEFAULTS = {
     "episode": ("episode", "episode_id"),
     "observations": (
@@ -31,19 +31,19 @@ DEFAULTS = {
     "terminated": ("terminated", "terminations", "terminal", "terminals"),
     "truncated": ("truncated", "truncations", "timeout", "timeouts"),
 }
-NEEDED = ("observations", "actions", "reward", "episode")
-SINGLE = ("reward", "step", "terminated", "truncated")
-VAGUE_ENDS = ("done", "dones")
-BYSTANDERS = ("_next", "_prob", "_probs", "_probability", "_logp", "_logprob", "_propensity")
+REQUIRED_ROLES = ("observations", "actions", "reward", "episode")
+SINGLE_COLUMN_ROLES = ("reward", "step", "terminated", "truncated")
+DONE_NAMES = ("done", "dones")
+SUSPECT_SUFFIXES = ("_next", "_prob", "_probs", "_probability", "_logp", "_logprob", "_propensity")
 MAX_COLUMNS = 10_000
 
 
 @dataclass(frozen=True)
 class Layout:
-    """A name, a pattern with `*`, or a list of them for each role. `[]` gives a role no column.
+    """The columns of each role, given as a name, a pattern with `*`, or a list of them.
 
-    Letter case and spaces do not count. A list keeps its order, and a pattern's matches are sorted
-    with numbers by value. A role that is left as None takes its usual name.
+    Letter case and spaces are ignored. A list keeps its order, and a pattern's matches are sorted
+    with numbers by value. None selects a role's default names, and `[]` gives it no column.
 
     Example:
         >>> layout = Layout(episode="Batch", observations=["Level", "temp_*"])
@@ -70,32 +70,37 @@ class Layout:
 
     @classmethod
     def of(cls, choices: Mapping[str, Any]) -> Self:
+        """Build a layout from a mapping of roles to columns, refusing unknown roles."""
         if unknown := choices.keys() - DEFAULTS.keys():
             raise SettingError(f"Columns have the roles {', '.join(DEFAULTS)}, not {min(unknown)}.")
         return cls(**choices)
 
     def found_in(self, header: Sequence[str]) -> int:
-        """How many of the roles that every table needs have a column here."""
+        """Count the required roles that have a column in `header`."""
         return sum(
-            any(_matches(pattern, header) for pattern in self._patterns(role) or DEFAULTS[role])
-            for role in NEEDED
+            any(
+                _matching_columns(pattern, header)
+                for pattern in self._patterns(role) or DEFAULTS[role]
+            )
+            for role in REQUIRED_ROLES
         )
 
     def resolve(self, header: Sequence[str]) -> Roles:
+        """Return the columns of each role, refusing missing or ambiguous ones."""
         roles = {role: self._find(role, header) for role in DEFAULTS if self._is_given(role)}
-        # A column that was named for one role is not picked up by another's usual pattern.
-        named = {name for names in roles.values() for name in names}
-        rest = [name for name in header if name not in named]
+        # A column that was named for one role is not picked up by another's default pattern.
+        claimed = {name for names in roles.values() for name in names}
+        unclaimed = [name for name in header if name not in claimed]
         for role in DEFAULTS:
             if role not in roles:
-                roles[role] = _usual(role, rest)
-        for role in NEEDED:
+                roles[role] = _default_columns(role, unclaimed)
+        for role in REQUIRED_ROLES:
             if not roles[role] and not (role == "episode" and self._is_given(role)):
-                raise _missing(role, DEFAULTS[role][0], header)
+                raise _missing_column_error(role, DEFAULTS[role][0], header)
         if not self._is_given("next_observations"):
-            roles["next_observations"] = _successors(roles["observations"], rest)
-        roles["done"] = [] if self._is_given("terminated") else self._done(roles, rest)
-        _check(roles, header)
+            roles["next_observations"] = _next_columns(roles["observations"], unclaimed)
+        roles["done"] = [] if self._is_given("terminated") else self._done_column(roles, unclaimed)
+        _check_roles(roles, header)
         used = set(in_use(roles))
         return roles | {"ignored": [name for name in header if name and name not in used]}
 
@@ -110,14 +115,14 @@ class Layout:
     def _find(self, role: str, header: Sequence[str]) -> list[str]:
         names = []
         for pattern in self._patterns(role):
-            if not (found := _matches(pattern, header)):
-                raise _missing(role, pattern, header)
+            if not (found := _matching_columns(pattern, header)):
+                raise _missing_column_error(role, pattern, header)
             names += found
         return names
 
-    def _done(self, roles: Roles, rest: Sequence[str]) -> list[str]:
-        """With `truncated` beside it, `done` tells which episodes terminated. Alone, it cannot."""
-        done = [name for name in rest if _plain(name) in VAGUE_ENDS]
+    def _done_column(self, roles: Roles, unclaimed: Sequence[str]) -> list[str]:
+        """Return the `done` column, which identifies terminations only beside `truncated`."""
+        done = [name for name in unclaimed if _normalize(name) in DONE_NAMES]
         if roles["terminated"] or not done:
             return []
         if not roles["truncated"]:
@@ -130,19 +135,20 @@ class Layout:
 
 
 def in_use(roles: Roles) -> list[str]:
+    """Return the names of all columns that have a role."""
     return [name for role, names in roles.items() if role != "ignored" for name in names]
 
 
 def match_keys(names: Sequence[str], keys: Sequence[str]) -> list[str]:
-    """A simulator's dictionary's keys, in the order of the columns that are named after them."""
+    """Order the keys of a simulator's `Dict` observation like the columns named after them."""
     ordered = []
     for name in names:
-        own = [
+        matching = [
             key
             for key in keys
-            if re.fullmatch(rf"(.*_)?{re.escape(_plain(key))}(_?\d+)?", _plain(name))
+            if re.fullmatch(rf"(.*_)?{re.escape(_normalize(key))}(_?\d+)?", _normalize(name))
         ]
-        ordered += [max(own, key=len)] if own else []
+        ordered += [max(matching, key=len)] if matching else []
     ordered = list(dict.fromkeys(ordered))
     if len(ordered) < len(keys) > 1:
         raise SettingError(
@@ -153,45 +159,48 @@ def match_keys(names: Sequence[str], keys: Sequence[str]) -> list[str]:
 
 
 def natural_key(text: str) -> list[str | tuple[int, str]]:
-    """Sorts obs_2 before obs_10."""
+    """Return a sort key that puts obs_2 before obs_10."""
     parts = re.split(r"0*([0-9]+)", text)
-    return [(len(part), part) if place % 2 else part for place, part in enumerate(parts)]
+    return [(len(part), part) if index % 2 else part for index, part in enumerate(parts)]
 
 
 @lru_cache(4 * MAX_COLUMNS)
-def _plain(name: str) -> str:
+def _normalize(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
 
 
-def _matches(pattern: str, header: Sequence[str]) -> list[str]:
-    """A name with no column of its own stands for its array's columns: name_0, name_1 and so on."""
-    wanted = _plain(pattern)
-    if exact := [name for name in header if _plain(name) == wanted]:
+def _matching_columns(pattern: str, header: Sequence[str]) -> list[str]:
+    """Return a pattern's columns. A name with no exact match selects name_0, name_1 and so on."""
+    normalized = _normalize(pattern)
+    if exact := [name for name in header if _normalize(name) == normalized]:
         return exact
-    escaped = ".*".join(map(re.escape, wanted.split("*")))
-    expression = re.compile(escaped if "*" in wanted else escaped + "_?[0-9]+")
-    found = [name for name in header if expression.fullmatch(_plain(name))]
-    return sorted(found, key=lambda name: natural_key(_plain(name)))
+    escaped = ".*".join(map(re.escape, normalized.split("*")))
+    expression = re.compile(escaped if "*" in normalized else escaped + "_?[0-9]+")
+    found = [name for name in header if expression.fullmatch(_normalize(name))]
+    return sorted(found, key=lambda name: natural_key(_normalize(name)))
 
 
-def _usual(role: str, header: Sequence[str]) -> list[str]:
-    """Logs keep other things under an action's or an observation's name, so ask if in doubt."""
-    first, *others = [_matches(pattern, header) for pattern in DEFAULTS[role]] or [[]]
+def _default_columns(role: str, header: Sequence[str]) -> list[str]:
+    """Return the columns that match a role's default patterns, refusing ambiguous matches.
+
+    Logs often store other things under an action's or observation's prefix, such as `action_prob`.
+    """
+    first, *others = [_matching_columns(pattern, header) for pattern in DEFAULTS[role]] or [[]]
     found = next(filter(None, [first, *others]), [])
     if role in ("observations", "actions"):
-        doubtful = [name for other in others for name in other if name not in found]
-        doubtful += [name for name in found if _plain(name).endswith(BYSTANDERS)]
-        if doubtful:
+        unclear = [name for other in others for name in other if name not in found]
+        unclear += [name for name in found if _normalize(name).endswith(SUSPECT_SUFFIXES)]
+        if unclear:
             raise DataError(
-                f"it is not clear whether column '{doubtful[0]}' is among the {role}, which may be "
+                f"it is not clear whether column '{unclear[0]}' is among the {role}, which may be "
                 f"{name_some(found)}. List them with data.columns.{role}=[NAME,...]."
             )
     return found
 
 
-def _successors(observations: Sequence[str], header: Sequence[str]) -> list[str]:
-    by_name = {_plain(name): name for name in header}
-    wanted = [f"next_{_plain(name)}" for name in observations]
+def _next_columns(observations: Sequence[str], header: Sequence[str]) -> list[str]:
+    by_name = {_normalize(name): name for name in header}
+    wanted = [f"next_{_normalize(name)}" for name in observations]
     found = [by_name[name] for name in wanted if name in by_name]
     if found and len(found) < len(wanted):
         absent = next(name for name in wanted if name not in by_name)
@@ -202,28 +211,28 @@ def _successors(observations: Sequence[str], header: Sequence[str]) -> list[str]
     return found
 
 
-def _missing(role: str, pattern: str, header: Sequence[str]) -> DataError:
-    shown = ", ".join(name for name in header[:40] if name) + ", ..." * (len(header) > 40)
-    one_run = ", or with [] if the rows are one recording in time order" * (role == "episode")
+def _missing_column_error(role: str, pattern: str, header: Sequence[str]) -> DataError:
+    shown = ", ".join(name for name in header[:40] if name) + (", ..." if len(header) > 40 else "")
+    hint = ", or with [] if the rows are one recording in time order" if role == "episode" else ""
     return DataError(
-        f"column '{pattern}' is missing. Name yours with data.columns.{role}=NAME{one_run}. "
+        f"column '{pattern}' is missing. Name yours with data.columns.{role}=NAME{hint}. "
         f"The columns are: {shown or 'none'}."
     )
 
 
-def _check(roles: Roles, header: Sequence[str]) -> None:
+def _check_roles(roles: Roles, header: Sequence[str]) -> None:
     used = in_use(roles)
     if len(used) > MAX_COLUMNS:
         raise DataError(f"it has {len(used):,} columns to read, and the limit is {MAX_COLUMNS:,}.")
-    in_header = Counter(map(_plain, header))
+    in_header = Counter(map(_normalize, header))
     for name, count in Counter(used).items():
-        if in_header[_plain(name)] > 1:
+        if in_header[_normalize(name)] > 1:
             raise DataError(f"it has more than one column '{name}'. Rename or remove one.")
         if count > 1:
             raise DataError(
                 f"column '{name}' is given {count} times in data.columns. Give it once."
             )
-    for role in SINGLE:
+    for role in SINGLE_COLUMN_ROLES:
         if len(roles[role]) > 1:
             raise DataError(
                 f"columns {', '.join(roles[role])} could each be the {role}. "

@@ -1,4 +1,4 @@
-"""Minari's datasets, local or hosted."""
+"""Download, open and read Minari datasets."""
 
 import sys
 from collections.abc import Iterator
@@ -22,14 +22,14 @@ with needs_extra("minari"):
 
 
 def data_folder(name: str) -> Path:
-    """Where the files of a Minari id are kept. An absolute path stands for itself."""
+    """Return the data folder of a Minari id, or of a dataset given by its absolute path."""
     if not (Path(name).is_absolute() or DATASET_ID_RE.fullmatch(name)):
         raise DataError(f"{name} is not a Minari id, which looks like mujoco/hopper/medium-v0.")
     return Path(get_dataset_path(name), "data")
 
 
 def fetch_minari(name: str) -> None:
-    """Download a hosted dataset, unless it is here and whole."""
+    """Download a hosted dataset, unless a complete copy is already on disk."""
     folder = data_folder(name).parent
     unfinished = folder.with_name(f".{folder.name}.unfinished")
     if Path(name).is_absolute() or (folder.exists() and not unfinished.exists()):
@@ -41,7 +41,7 @@ def fetch_minari(name: str) -> None:
             try:
                 with redirect_stdout(sys.stderr):
                     minari.download_dataset(name, force_download=folder.exists())
-            except Exception as error:  # each of its hosts' clients has errors of its own
+            except Exception as error:  # each storage backend raises different errors
                 if not folder.exists():
                     unfinished.unlink()
                 raise DataError(
@@ -53,9 +53,10 @@ def fetch_minari(name: str) -> None:
 
 @contextmanager
 def open_minari(name: str) -> Iterator[Any]:
+    """Open a local dataset without running any code that it names."""
     folder = data_folder(name)
     try:
-        # Without these, Minari would import and run the environment that the dataset names.
+        # Without stored spaces, Minari would import and run the environment that the dataset names.
         if (
             not {"observation_space", "action_space"}
             <= MinariStorage.read_raw_metadata(folder).keys()
@@ -69,32 +70,34 @@ def open_minari(name: str) -> Iterator[Any]:
 
 
 def read_minari(dataset: Any) -> Log:
-    """Boxes, and dictionaries of them, are flattened as Gymnasium flattens them."""
+    """Read all episodes, flattening `Box` and `Dict` spaces as Gymnasium does."""
     spaces = {"observations": dataset.observation_space, "actions": dataset.action_space}
-    if not (_has_boxes(spaces["observations"]) and isinstance(spaces["actions"], Box)):
+    if not (_has_only_boxes(spaces["observations"]) and isinstance(spaces["actions"], Box)):
         raise DataError(f"it has the spaces {spaces}, and Offbeat needs boxes.")
-    rows, (size, action_size) = int(dataset.total_steps), map(flatdim, spaces.values())
+    rows, (observation_size, action_size) = int(dataset.total_steps), map(flatdim, spaces.values())
     check_rows(rows)
-    require_room(3 * 4 * rows * (2 * size + action_size))
+    require_room(3 * 4 * rows * (2 * observation_size + action_size))
     parts: dict[str, list[np.ndarray]] = {}
     for episode in dataset.iterate_episodes():
-        seen = _flatten(spaces["observations"], episode.observations)
-        own = {
-            "observations": seen[:-1],
-            "next_observations": seen[1:],
+        observations = _flatten(spaces["observations"], episode.observations)
+        columns = {
+            "observations": observations[:-1],
+            "next_observations": observations[1:],
             "actions": _flatten(spaces["actions"], episode.actions),
             "rewards": episode.rewards,
             "terminals": episode.terminations,
             "timeouts": np.append(episode.truncations[:-1], True),
         }
-        for name, values in own.items():
+        for name, values in columns.items():
             parts.setdefault(name, []).append(values)
     return Log(read_columns({name: np.concatenate(parts.pop(name)) for name in list(parts)}))
 
 
-def _has_boxes(space: Space[Any]) -> bool:
+def _has_only_boxes(space: Space[Any]) -> bool:
     return (
-        all(map(_has_boxes, space.values())) if isinstance(space, Dict) else isinstance(space, Box)
+        all(map(_has_only_boxes, space.values()))
+        if isinstance(space, Dict)
+        else isinstance(space, Box)
     )
 
 

@@ -1,4 +1,4 @@
-"""Reading NumPy's archives without unpickling."""
+"""Read NumPy's `.npz` archives without unpickling."""
 
 import zipfile
 import zlib

@@ -1,4 +1,4 @@
-"""Choosing the reader for a name, a file or arrays, and saying where the data came from."""
+"""Choose the reader for a dataset name, a file or arrays, and record where the data came from."""
 
 import difflib
 import hashlib
@@ -41,7 +41,7 @@ KINDS = {
 
 @dataclass(frozen=True)
 class Source:
-    """Where a dataset came from. It is `"d4rl"` or `"neorl"` only with a published checksum."""
+    """The origin of a dataset. `kind` is `"d4rl"` or `"neorl"` only with a published checksum."""
 
     name: str
     kind: Literal["d4rl", "neorl", "minari", "replica", "file", "arrays"]
@@ -50,45 +50,48 @@ class Source:
     task: str | None = None  # known for published files, replicas and Minari's datasets
     layout: Layout = field(default_factory=Layout)
     linked: str = ""  # the hash of the data, where an HDF5 file takes some from other files
-    repairs: tuple[str, ...] = ()  # those that changed the data, as key=value
+    repairs: tuple[str, ...] = ()  # the repairs that changed the data, as key=value
 
     def __str__(self) -> str:
         return f"{self.name} ({KINDS[self.kind].format(task=self.task)})"
 
     @property
     def fingerprint(self) -> str:
-        """`sha256`, mixed with all else that decides which transitions the file gives."""
+        """A hash of the file and of everything else that decides which transitions it gives."""
         layout = "" if self.layout == Layout() else str(self.layout)
-        if more := "".join([layout, self.linked, *self.repairs]):
-            return hashlib.sha256(f"{self.sha256}{more}".encode()).hexdigest()
+        if extras := "".join([layout, self.linked, *self.repairs]):
+            return hashlib.sha256(f"{self.sha256}{extras}".encode()).hexdigest()
         return self.sha256
 
 
 def read_source(source: Any, layout: Layout) -> tuple[Log, Source]:
+    """Read a dataset name, a path or in-memory arrays, and return the rows with their origin."""
     if not isinstance(source, str | os.PathLike):
-        with _naming("the arrays"):
+        with _prefix_errors("the arrays"):
             log = _read_in_memory(source, layout)
         return log, Source("dictionary", "arrays", _hash_columns(log.columns))
     if isinstance(source, str) and source.startswith(MINARI):
         return _read_minari(source.removeprefix(MINARI), layout)
-    path = fetch(source) if isinstance(source, str) and source in catalogue() else _find(source)
+    path = fetch(source) if isinstance(source, str) and source in catalogue() else _locate(source)
     if path.is_dir() and (path / "data" / "metadata.json").is_file():
         return _read_minari(str(path.resolve()), layout)
     if not path.is_file():
-        hint = " It is a folder, and not a Minari dataset's. Name one file." * path.is_dir()
+        hint = (
+            " It is a folder, and not a Minari dataset's. Name one file." if path.is_dir() else ""
+        )
         raise DataError(f"{path}: there is no such file.{hint}")
     if (table := _read_table(path, layout)) is not None:
         return table, replace(_identify(path), layout=layout)
     with open_hdf5(path) as file:
         task, arrays = replica_of(path, file), arrays_in(file)
-        with _naming(path):
+        with _prefix_errors(path):
             log = _read_mapping(arrays, layout)
         linked = _hash_columns(log.columns) if reads_other_files(file) else ""
     return log, replace(_identify(path, task), layout=layout, linked=linked)
 
 
 @contextmanager
-def _naming(origin: object) -> Iterator[None]:
+def _prefix_errors(origin: object) -> Iterator[None]:
     try:
         yield
     except DataError as error:
@@ -96,19 +99,19 @@ def _naming(origin: object) -> Iterator[None]:
 
 
 def _read_table(path: Path, layout: Layout) -> Log | None:
-    """Read a file by its suffix. Returns None for any other, which is taken for HDF5."""
+    """Read a CSV, Parquet or NPZ file by its suffix. Return None for any other, taken for HDF5."""
     suffix = path.suffix.lower()
     if suffix in SPREADSHEETS:
         raise DataError(f"{path} is a spreadsheet. Save its table as CSV.")
     if suffix in TEXT or (Path(path.stem).suffix.lower() in TEXT and suffix in PACKED):
-        with _naming(path):
+        with _prefix_errors(path):
             return read_episodes(*read_csv(path, layout))
     if suffix in (".parquet", ".pq"):
-        with _naming(path):
+        with _prefix_errors(path):
             return _read_in_memory(_read_parquet(path), layout)
     if suffix == ".npz":
         arrays = read_npz(path)
-        with _naming(path):
+        with _prefix_errors(path):
             return _read_mapping(arrays, layout)
     return None
 
@@ -120,7 +123,9 @@ def _read_parquet(path: Path) -> pa.Table:
             groups = map(file.metadata.row_group, range(file.num_row_groups))
             chunks = [group.column(i) for group in groups for i in range(group.num_columns)]
             # A column of lists has more values than rows.
-            require_room(sum(24 * own.num_values + own.total_uncompressed_size for own in chunks))
+            require_room(
+                sum(24 * chunk.num_values + chunk.total_uncompressed_size for chunk in chunks)
+            )
             return file.read()
     except pa.ArrowException as error:
         raise DataError(f"it is damaged, or is not a Parquet file ({error}).") from None
@@ -149,9 +154,9 @@ def _read_mapping(arrays: Mapping[str, Any], layout: Layout) -> Log:
 
 
 def _is_table(arrays: Mapping[str, Any]) -> bool:
-    """Whether it has a column that D4RL's layout would wrongly ignore."""
-    own = (*DEFAULTS["episode"], *(["terminated"] if "terminals" not in arrays else []))
-    return any(str(name).lower() in own for name in arrays)
+    """Return whether the arrays include a column that the D4RL reader would wrongly ignore."""
+    table_only = (*DEFAULTS["episode"], *(["terminated"] if "terminals" not in arrays else []))
+    return any(str(name).lower() in table_only for name in arrays)
 
 
 def _read_minari(name: str, layout: Layout) -> tuple[Log, Source]:
@@ -160,12 +165,12 @@ def _read_minari(name: str, layout: Layout) -> tuple[Log, Source]:
     if layout != Layout():
         raise SettingError("A Minari dataset has no columns to name. Leave data.columns alone.")
     minari_store.fetch_minari(name)
-    with minari_store.open_minari(name) as dataset, _naming(name):
+    with minari_store.open_minari(name) as dataset, _prefix_errors(name):
         log, folder = minari_store.read_minari(dataset), minari_store.data_folder(name).parent
     return log, Source(dataset.id, "minari", _hash_columns(log.columns), folder, MINARI + name)
 
 
-def _find(source: str | os.PathLike[str]) -> Path:
+def _locate(source: str | os.PathLike[str]) -> Path:
     path = Path(source).expanduser()
     if isinstance(source, str) and not path.exists():
         close = difflib.get_close_matches(source.lower(), catalogue(), n=1)
@@ -180,9 +185,10 @@ def _find(source: str | os.PathLike[str]) -> Path:
 
 
 def _identify(path: Path, replica_of: str | None = None) -> Source:
+    """Describe a file, recognising a published dataset by its checksum."""
     digest = sha256(path)
     checksums = {f"sha256:{digest}"}
-    if path.suffix.lower() == ".npz":  # NeoRL publishes only these
+    if path.suffix.lower() == ".npz":  # NeoRL publishes only MD5 checksums
         checksums.add(checksum(path, "md5"))
     for name, download in catalogue().items():
         if download.checksum in checksums:

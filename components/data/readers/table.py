@@ -1,4 +1,4 @@
-"""The columns in use of a table of any origin, whose cells are checked as they are read."""
+"""A table from any source, whose cells are validated as they are read."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -20,7 +20,7 @@ from offbeat.components.data.readers.numerals import (
 )
 from offbeat.components.errors import DataError
 
-# As programs, and spreadsheets in several languages, write them.
+# Spellings used by programs, and by spreadsheets in several languages.
 TRUE = ("true", "t", "yes", "y", "1", "1.0", "1,0", "wahr", "vrai", "verdadero", "vero")
 FALSE = ("false", "f", "no", "n", "0", "0.0", "0,0", "falsch", "faux", "falso")
 BLANK = ("", "nan", "na", "n/a", "#n/a", "null", "none")
@@ -29,15 +29,15 @@ Columns = Iterable[tuple[str, pa.ChunkedArray]]
 
 
 class Table:
-    """Leaves out the rows that are blank in all of `columns`.
+    """Named Arrow columns with typed readers. Rows that are blank in every column are dropped.
 
     Args:
-        rows: the number by which a message names each row.
-        points_by_default: false where 1.234 may well mean 1234, as between semicolons.
+        rows: each row's number in error messages.
+        points_by_default: false where 1.234 may mean 1234, as in a semicolon-separated file.
     """
 
     def __init__(self, columns: Columns, rows: np.ndarray, points_by_default: bool = True) -> None:
-        table = pa.table({name: _with_nulls(column) for name, column in columns})
+        table = pa.table({name: _blanks_to_nulls(column) for name, column in columns})
         filled = np.zeros(len(rows), bool)
         for column in table.columns:
             filled |= pc.is_valid(column).to_numpy()
@@ -49,24 +49,26 @@ class Table:
         return np.asarray(pc.is_null(self._columns[name]))
 
     def refuse(self, name: str, where: np.ndarray, problem: str) -> NoReturn:
-        """Name the first cell of a column that the mask `where` marks."""
-        places = np.flatnonzero(where)
-        cell = self._columns[name][places[0]].as_py()
+        """Raise a `DataError` that names the column's first cell in the mask `where`."""
+        indices = np.flatnonzero(where)
+        cell = self._columns[name][indices[0]].as_py()
         content = "is empty" if cell is None else f"holds {str(cell)[:60]!r}"
-        more = f" The column has {len(places):,} such rows." if len(places) > 1 else ""
-        raise DataError(f"row {self.rows[places[0]]}, column '{name}' {content}, {problem}{more}")
+        more = f" The column has {len(indices):,} such rows." if len(indices) > 1 else ""
+        raise DataError(f"row {self.rows[indices[0]]}, column '{name}' {content}, {problem}{more}")
 
     def require(self, name: str, optional: np.ndarray | bool = False) -> None:
+        """Refuse blank cells in a column, except in the rows that `optional` marks."""
         if (blank := self.is_blank(name) & np.logical_not(optional)).any():
             fix = "Fill it in, or delete the row: with a step column, the episode is cut there."
             self.refuse(name, blank, f"where a value is needed. {fix}")
 
     def labels(self, name: str) -> pa.ChunkedArray:
+        """Return a column as strings, refusing blank cells."""
         self.require(name)
         return self._cast(name, pa.string())
 
     def numbers(self, name: str) -> np.ndarray:
-        """As float64, with NaN for a blank cell. True and false count as 1 and 0."""
+        """Return a column as float64, with NaN for a blank cell, and 1 and 0 for true and false."""
         is_text = pa.types.is_string(self._columns[name].type)
         values = np.asarray(self._parse(name) if is_text else self._cast(name, pa.float64()))
         if (huge := np.abs(values) > np.finfo(np.float32).max).any():
@@ -74,7 +76,7 @@ class Table:
         return values
 
     def times(self, name: str) -> np.ndarray:
-        """Numbers as they are; dates and times as seconds since the earliest."""
+        """Return a step column: numbers unchanged, and timestamps as seconds since the earliest."""
         self.require(name)
         column = self._columns[name]
         if pa.types.is_string(column.type) and holds(column[:1], "-") | holds(column[:1], ":"):
@@ -93,14 +95,16 @@ class Table:
         return np.asarray((values - values.min()) / np.timedelta64(1, "s"))
 
     def flags(self, name: str, optional: np.ndarray | bool = False) -> np.ndarray:
-        """A blank is false in a column that only ever says true."""
+        """Return a column as booleans. A blank counts as false if no cell is explicitly false."""
         words = pc.utf8_lower(self._cast(name, pa.string()))
-        true, false = (np.asarray(pc.is_in(words, pa.array(known))) for known in (TRUE, FALSE))
-        if (odd := ~(true | false | self.is_blank(name))).any():
+        true, false = (
+            np.asarray(pc.is_in(words, pa.array(spellings))) for spellings in (TRUE, FALSE)
+        )
+        if (invalid := ~(true | false | self.is_blank(name))).any():
             true = true | matches(words, r"^1[.,]0*(e\+?0+)?$")  # as in 1.000e+00
             false = false | matches(words, r"^0[.,]0*(e\+?0+)?$")
-            if (odd := odd & ~(true | false)).any():
-                self.refuse(name, odd, "where true or false, 1 or 0 is needed.")
+            if (invalid := invalid & ~(true | false)).any():
+                self.refuse(name, invalid, "where true or false, 1 or 0 is needed.")
         if false.any():
             self.require(name, optional)
         return true
@@ -118,7 +122,7 @@ class Table:
         text = self._columns[name]
         mark = self._marks[name] or self._assumed_mark(name)
         if not holds(text, OTHER[mark]).any():
-            with suppress(pa.ArrowInvalid):  # most files need no more than this
+            with suppress(pa.ArrowInvalid):  # the fast path, enough for most files
                 plain = text if mark == "." else pc.replace_substring(text, mark, ".")
                 return pc.if_else(pc.is_nan(floats := plain.cast("float64")), np.inf, floats)
         if (valid := is_number(text, mark)).all():
@@ -129,15 +133,15 @@ class Table:
         return self.refuse(name, ~valid, f"where a number such as -1234{mark}5 is needed.")
 
     def _assumed_mark(self, name: str) -> str:
-        """A column of nothing but whole numbers and the likes of 1,234 follows the others."""
+        """Infer from the other columns the decimal mark of one with only cells like 12 or 1,234."""
         text = self._columns[name]
-        elsewhere = set(filter(None, self._marks.values())) or self._default_marks
+        other_marks = set(filter(None, self._marks.values())) or self._default_marks
         for mark in OTHER:
             if (marked := holds(text, mark) & is_number(text, mark)).any():
                 has_small_numbers = (~marked & ~self.is_blank(name)).any()
-                if elsewhere == {OTHER[mark]} and has_small_numbers and any(self._marks.values()):
+                if other_marks == {OTHER[mark]} and has_small_numbers and any(self._marks.values()):
                     return OTHER[mark]
-                if elsewhere != {mark}:
+                if other_marks != {mark}:
                     fix = "Save it with no thousands separator, and not with exactly 3 decimals."
                     self.refuse(name, marked, f"which may have decimals or thousands. {fix}")
                 return mark
@@ -149,8 +153,8 @@ class Table:
         return {name: decimal_mark(text) for name, text in columns if pa.types.is_string(text.type)}
 
 
-def _with_nulls(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Text is trimmed, and every way of writing nothing becomes null."""
+def _blanks_to_nulls(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Trim text, and replace NaN and every spelling in `BLANK` with null."""
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
     if pa.types.is_floating(column.type):

@@ -1,4 +1,4 @@
-"""Copying one URL into a file, over a connection that may break."""
+"""Download one URL to a file, resuming when the connection breaks."""
 
 import logging
 import os
@@ -12,7 +12,7 @@ from offbeat.components.errors import DataError
 from offbeat.components.progress import progress_bar
 
 TIMEOUT = (3, 60)  # seconds to connect, and seconds of silence
-PAUSES = (1, 2, 4, 8, 16)  # seconds before each retry; new bytes start the series again
+PAUSES = (1, 2, 4, 8, 16)  # seconds before each retry; progress restarts the series
 CHUNK_BYTES = 2**16
 TEMPORARY_STATUSES = {408, 429, 500, 502, 503, 504}
 
@@ -26,8 +26,8 @@ class TransferError(DataError):
 def transfer(url: str, path: Path) -> None:
     """Download `url` into `path`, resuming after the bytes that `path` already holds.
 
-    A broken connection or a busy server is tried again. A host that has never answered is not, so
-    a machine with no network fails at once.
+    A broken connection or a busy server is retried. A host that has never answered is not, so a
+    machine with no network fails at once.
     """
     has_answered, pauses, most_bytes = False, list(PAUSES), _size(path)
     while True:
@@ -54,12 +54,12 @@ def _write(response: requests.Response, path: Path) -> None:
     if response.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE and path.exists():
         return  # no bytes are left
     response.raise_for_status()
-    done = _size(path) if response.status_code == HTTPStatus.PARTIAL_CONTENT else 0
+    offset = _size(path) if response.status_code == HTTPStatus.PARTIAL_CONTENT else 0
     length = response.headers.get("Content-Length", "")
-    total = done + int(length) if length.isdecimal() else None
+    total = offset + int(length) if length.isdecimal() else None
     with (
-        path.open("ab" if done else "wb") as file,
-        progress_bar("Downloading", "B", total, done=done) as bar,
+        path.open("ab" if offset else "wb") as file,
+        progress_bar("Downloading", "B", total, done=offset) as bar,
     ):
         bar.unit_scale = True
         for chunk in response.iter_content(CHUNK_BYTES):
