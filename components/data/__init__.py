@@ -1,3 +1,3 @@
-"""Files to validated episodes to TorchRL replay buffers."""
+"""Datasets: from files, to validated episodes, to TorchRL replay buffers."""
 
-MINARI = "minari:"  # begins the name of a Minari dataset
+MINARI = "minari:"  # the prefix of the name of a Minari dataset

@@ -1,4 +1,4 @@
-"""Checking D4RL's columns, and bringing them to one type and shape."""
+"""Validate D4RL's columns, and convert them to standard types and shapes."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -19,7 +19,7 @@ Columns = dict[str, np.ndarray]
 
 
 def read_columns(table: Mapping[str, Any]) -> Columns:
-    """Checked copies of the columns of a dictionary or an open HDF5 file.
+    """Return validated copies of the columns of a dictionary or an open HDF5 file.
 
     Vectors become float32 [N, size], rewards float32 [N] and flags bool [N].
     """
@@ -31,18 +31,20 @@ def read_columns(table: Mapping[str, Any]) -> Columns:
 
 
 def check_rows(rows: int) -> None:
+    """Refuse a dataset that is empty or has more than `MAX_ROWS` rows."""
     if not 0 < rows <= MAX_ROWS:
         raise DataError(f"it has {rows:,} rows, and Offbeat takes 1 to {MAX_ROWS:,}.")
 
 
 def require_room(needed: int) -> None:
+    """Refuse to load data that needs more bytes of memory than are free."""
     require_memory(
         needed, free_memory(), what="Loading the data", fix="Use fewer rows or a larger machine."
     )
 
 
 def as_array(name: str, column: Any) -> Any:
-    """Arrays and HDF5 datasets stay where they are, to be read block by block."""
+    """Return a column as a numeric array. Arrays and HDF5 datasets are not copied or read."""
     if not isinstance(getattr(column, "dtype", None), np.dtype):
         try:
             column = np.asarray(column)
@@ -89,12 +91,12 @@ def _read(name: str, column: Any) -> np.ndarray:
         block = np.asarray(column[rows])
         with np.errstate(over="ignore"):  # what overflows float32 is refused just below
             values[rows] = block
-        bad = (block != 0) & (block != 1) if is_flag else ~np.isfinite(values[rows])
-        if bad.any():
-            place = tuple(np.argwhere(bad)[0])
-            wanted = "0 or 1" if is_flag else "a finite float32 number"
+        invalid = (block != 0) & (block != 1) if is_flag else ~np.isfinite(values[rows])
+        if invalid.any():
+            index = tuple(np.argwhere(invalid)[0])
+            expected = "0 or 1" if is_flag else "a finite float32 number"
             raise DataError(
-                f"column '{name}' holds {block[place]} at row {start + place[0]}, "
-                f"where {wanted} is needed."
+                f"column '{name}' holds {block[index]} at row {start + index[0]}, "
+                f"where {expected} is needed."
             )
     return values if name in VECTORS else values.reshape(-1)

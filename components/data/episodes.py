@@ -1,4 +1,4 @@
-"""The episode rules: from logged rows to transitions that never cross an episode's end."""
+"""Find episode boundaries, and build transitions that never cross one."""
 
 import numpy as np
 import torch
@@ -8,34 +8,35 @@ from offbeat.components.data.columns import BLOCK_ROWS, FLAGS, Columns
 
 
 def to_transitions(columns: Columns) -> TensorDict:
-    """The rows that can be learned from, in order, under TorchRL's keys. Uses up `columns`.
+    """Convert logged rows to transitions under TorchRL's keys, in order. Consumes `columns`.
 
-    `("next", "observed")` is false for a terminal row whose successor was not stored. Its next
-    observation is a copy of its own: harmless to a value target, and not to a dynamics model.
-    It is also false where a trajectory goes on after a terminal row, as at AntMaze's goal.
+    `("next", "observed")` is false for a terminal row whose next observation was not stored. The
+    current observation stands in for it, which is harmless to a value target but wrong for a
+    dynamics model. It is also false where a trajectory continues past a terminal row, as at
+    AntMaze's goal.
     """
     terminated = columns["terminals"]
     ends, observed = ends_and_observed(columns)
     columns.pop("observed", None)
-    # A cut-off row has neither a successor nor a known value, so the one before it is the end.
+    # A truncated row with no next observation has no TD target, so the episode ends a row earlier.
     dropped = ~observed & ~terminated
     ends[:-1] |= dropped[1:]
-    kept = np.flatnonzero(~dropped)
-    terminated, ends, observed = terminated[kept], ends[kept], observed[kept]
-    successors = (
-        None if "next_observations" in columns else columns["observations"][kept + observed]
+    selected = np.flatnonzero(~dropped)
+    terminated, ends, observed = terminated[selected], ends[selected], observed[selected]
+    next_observations = (
+        None if "next_observations" in columns else columns["observations"][selected + observed]
     )
     if dropped.any():
         for name in columns.keys() - FLAGS:
-            columns[name] = _keep_in_place(columns[name], kept)
-    if successors is None:
-        successors = columns["next_observations"]
-        successors[~observed] = columns["observations"][~observed]
+            columns[name] = _select_in_place(columns[name], selected)
+    if next_observations is None:
+        next_observations = columns["next_observations"]
+        next_observations[~observed] = columns["observations"][~observed]
 
     arrays = {
         "observation": columns["observations"],
         "action": columns["actions"],
-        ("next", "observation"): successors,
+        ("next", "observation"): next_observations,
         ("next", "reward"): columns["rewards"][:, None],
         ("next", "terminated"): terminated[:, None],
         ("next", "truncated"): (ends & ~terminated)[:, None],
@@ -49,51 +50,56 @@ def to_transitions(columns: Columns) -> TensorDict:
 
 
 def ends_and_observed(columns: Columns) -> tuple[np.ndarray, np.ndarray]:
-    """Return which rows end an episode, and which have a known successor."""
+    """Return masks of the rows that end an episode, and of those with a known next observation."""
     ends = columns["terminals"] | cuts(columns)
-    ends[-1] = True  # an open tail
+    ends[-1] = True  # the data may stop in mid-episode
     return ends, columns["observed"] if "observed" in columns else _observed(columns, ends)
 
 
 def history_ends(transitions: TensorDictBase) -> torch.Tensor:
-    """Rows [N] that the following row does not continue: `done`, an unflagged jump, and the last.
+    """Return a mask [N] of the rows where a recurrent policy's history must end.
 
-    Joined recordings and shuffled batches have such jumps, and no history may cross one.
+    These are the `done` rows, the last row, and unflagged jumps: rows whose next observation is not
+    the next row's observation, as in joined recordings and shuffled batches.
     """
     ends = transitions["next", "done"][:, 0].to(torch.bool, copy=True)
-    stored, following = transitions["next", "observation"][:-1], transitions["observation"][1:]
-    for start in range(0, len(stored), BLOCK_ROWS):
+    stored_next, next_row = (
+        transitions["next", "observation"][:-1],
+        transitions["observation"][1:],
+    )
+    for start in range(0, len(stored_next), BLOCK_ROWS):
         rows = slice(start, start + BLOCK_ROWS)
-        size = following[rows].abs()
-        rounding = 1e-5 * size + 1e-6 * size.amax(0).clamp(max=1)  # a column may be of any scale
-        ends[:-1][rows] |= ((stored[rows] - following[rows]).abs() > rounding).any(-1)
+        magnitude = next_row[rows].abs()
+        # The tolerance is relative, since a column may be of any scale.
+        tolerance = 1e-5 * magnitude + 1e-6 * magnitude.amax(0).clamp(max=1)
+        ends[:-1][rows] |= ((stored_next[rows] - next_row[rows]).abs() > tolerance).any(-1)
     ends[-1] = True
     return ends
 
 
 def steps_since(is_first: torch.Tensor) -> torch.Tensor:
-    """For each row [N], how many rows lie between it and the last one that `is_first`."""
+    """Return each row's distance [N] from the latest row at which `is_first` is true."""
     row = torch.arange(len(is_first), device=is_first.device)
     return row - torch.where(is_first, row, 0).cummax(0).values
 
 
 def is_first_attempt(transitions: TensorDictBase) -> torch.Tensor:
-    """False for rows [N] that follow a terminal row of their own `episode`, as in AntMaze."""
+    """Return a mask [N] that is false after the first terminal row of an `episode` (AntMaze)."""
     terminated = transitions["next", "terminated"][:, 0].long()
     if "episode" not in transitions.keys():  # noqa: SIM118
         return torch.ones_like(terminated, dtype=torch.bool)
-    episode, before = transitions["episode"], terminated.cumsum(0) - terminated
+    episode, earlier_terminals = transitions["episode"], terminated.cumsum(0) - terminated
     row = torch.arange(len(episode), device=episode.device)
-    return before == before[row - steps_since(episode != episode.roll(1))]
+    return earlier_terminals == earlier_terminals[row - steps_since(episode != episode.roll(1))]
 
 
 def cuts(columns: Columns) -> np.ndarray:
-    """Rows after which an episode was cut off. Without flags, the observations show them."""
+    """Return a mask of truncated rows: `timeouts`, or else the jumps in the observations."""
     return columns["timeouts"] if "timeouts" in columns else ~_continues(columns)
 
 
 def _observed(columns: Columns, ends: np.ndarray) -> np.ndarray:
-    """Rows whose true successor is known."""
+    """Return a mask of the rows whose true next observation is known."""
     if "next_observations" not in columns:
         return ~ends
     if "timeouts" in columns:
@@ -103,14 +109,14 @@ def _observed(columns: Columns, ends: np.ndarray) -> np.ndarray:
 
 
 def _continues(columns: Columns) -> np.ndarray:
-    """Rows whose stored successor is the following row's observation."""
+    """Return a mask of the rows whose stored next observation is the next row's observation."""
     same = (columns["next_observations"][:-1] == columns["observations"][1:]).all(axis=1)
     return np.append(same, False)
 
 
-def _keep_in_place(array: np.ndarray, kept: np.ndarray) -> np.ndarray:
-    """array[kept], for rising indices, without a second copy in memory."""
-    for start in range(0, len(kept), BLOCK_ROWS):
-        rows = kept[start : start + BLOCK_ROWS]
+def _select_in_place(array: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    """Return `array[indices]` for increasing indices, overwriting `array` to avoid a copy."""
+    for start in range(0, len(indices), BLOCK_ROWS):
+        rows = indices[start : start + BLOCK_ROWS]
         array[start : start + len(rows)] = array[rows]
-    return array[: len(kept)]
+    return array[: len(indices)]

@@ -1,4 +1,4 @@
-"""A tape buffer on disk, where each checkpoint adds only the rows that are new."""
+"""Checkpoint a `TapeBuffer` incrementally, writing only the rows that are new."""
 
 import logging
 import zlib
@@ -14,26 +14,25 @@ log = logging.getLogger(__name__)
 
 
 class Journal:
-    """Its `state_dict` writes a file of the new rows, and lists the files that refill the buffer.
+    """An incremental on-disk copy of a `TapeBuffer`.
 
-    A file is deleted once neither this state nor the one before it lists it. Both of a run's
-    checkpoints list most files, so one that is damaged is left out: its rollouts can be spared.
+    `state_dict` writes the new rows to a file, and lists the files that refill the buffer. A file
+    is deleted once neither this state nor the previous one lists it. A run's two checkpoints share
+    most files, so loading skips a damaged file: training can continue without its rollouts.
     """
 
     def __init__(self, buffer: TapeBuffer, folder: Path) -> None:
         self.buffer, self.folder = buffer, folder
         self._files: list[dict[str, Any]] = []
-        self._saved = 0  # of the buffer's rows; after loading, it counts from the oldest file
-        self._count = 0  # of the files ever written
+        self._rows_saved = 0  # after loading, counted from the oldest file
+        self._files_written = 0
 
     def state_dict(self) -> dict[str, Any]:
         held = self.buffer.held
-        if held.stop > self._saved:
-            rows = self.buffer.rows_since(self._saved)
-            name, payload = (
-                f"rows-{self._count:06d}.safetensors",
-                safetensors.torch.save({"rows": rows}),
-            )
+        if held.stop > self._rows_saved:
+            rows = self.buffer.rows_since(self._rows_saved)
+            name = f"rows-{self._files_written:06d}.safetensors"
+            payload = safetensors.torch.save({"rows": rows})
             self.folder.mkdir(parents=True, exist_ok=True)
             write_whole(self.folder / name, payload)
             files = [*self._files, {"name": name, "rows": len(rows), "crc32": zlib.crc32(payload)}]
@@ -43,9 +42,10 @@ class Journal:
                     path.unlink()
             while sum(file["rows"] for file in files[1:]) >= len(held):
                 files.pop(0)
-            self._files, self._saved, self._count = files, held.stop, self._count + 1
+            self._files, self._rows_saved = files, held.stop
+            self._files_written += 1
         generator = self.buffer.sampler.generator.get_state()
-        return {"files": self._files, "count": self._count, "generator": generator}
+        return {"files": self._files, "count": self._files_written, "generator": generator}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.buffer.empty()
@@ -64,4 +64,4 @@ class Journal:
                     file["rows"],
                 )
         self.buffer.sampler.generator.set_state(state["generator"])
-        self._count, self._saved = state["count"], self.buffer.held.stop
+        self._files_written, self._rows_saved = state["count"], self.buffer.held.stop

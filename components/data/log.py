@@ -1,4 +1,4 @@
-"""What every reader gives."""
+"""`Log`, which every reader returns, and helpers that list rows in messages."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -7,33 +7,34 @@ import numpy as np
 
 from offbeat.components.data.columns import Columns
 
-NAMED = 8
+NAMED = 8  # items that a message lists before "and N more"
 
 
 @dataclass
 class Log:
-    """Rows in episode order under D4RL's column names, and what the reader has to report.
+    """Rows in episode order under D4RL's column names, with the reader's notes.
 
-    A reader may add three columns. `rows` numbers each row as its source does. `observed` says
-    which rows have a successor, where the flags do not. `episode` numbers trajectories that go on
-    after a terminal row.
+    A reader may add three columns. `rows` holds each row's number in its source. `observed` marks
+    the rows with a known next observation, where the flags do not imply it. `episode` numbers
+    trajectories that continue past a terminal row.
     """
 
     columns: Columns
     observation_names: list[str] | None = None
     action_names: list[str] | None = None
-    dropped: dict[str, int] = field(default_factory=dict)  # rows that are not in `columns`, by why
+    dropped: dict[str, int] = field(default_factory=dict)  # counts of dropped rows, by reason
     notes: list[str] = field(default_factory=list)
     reward_name: str = "rewards"
-    # The last step of each episode, where not every time-out is one: a gap also cuts an episode.
+    # A mask of each episode's true last step. `timeouts` also marks the cuts at missing steps.
     last_steps: np.ndarray | None = None
 
 
 def name_rows(rows: Sequence[int] | np.ndarray, count: int | None = None) -> str:
-    return f"row{'s' * (len(rows) > 1)} {name_some(rows, count)}"
+    """Format row numbers for a message, as in "rows 3, 7"."""
+    return f"{'rows' if len(rows) > 1 else 'row'} {name_some(rows, count)}"
 
 
 def name_some(items: Sequence[object] | np.ndarray, count: int | None = None) -> str:
-    """The first few of `count`, which is all the items by default."""
+    """List the first few items, and how many more there are of `count` (default: all items)."""
     rest = (count or len(items)) - NAMED
-    return ", ".join(map(str, items[:NAMED])) + f" and {rest:,} more" * (rest > 0)
+    return ", ".join(map(str, items[:NAMED])) + (f" and {rest:,} more" if rest > 0 else "")

@@ -1,4 +1,4 @@
-"""Transitions that span several logged steps, and the value that the logged behaviour had."""
+"""N-step transitions, and an estimate of the behaviour policy's value."""
 
 import torch
 from tensordict import TensorDictBase
@@ -7,10 +7,11 @@ from offbeat.components.data.episodes import history_ends
 
 
 def multi_step(transitions: TensorDictBase, steps: int, gamma: float) -> TensorDictBase:
-    """Each row's `next` is up to `steps` later in its episode, with the discounted sum of rewards.
+    """Return n-step transitions: `next` is up to `steps` later, with the discounted reward sum.
 
-    `steps_to_next_obs` says how many, as TorchRL's estimators and ours expect. Nothing corrects
-    for the logged actions between, so the values lean towards the logged behaviour's.
+    No transition crosses an episode's end. `steps_to_next_obs` holds the number of steps, as
+    TorchRL's estimators and Offbeat's expect. There is no off-policy correction for the actions in
+    between, so values are biased towards the behaviour policy's.
 
     Example:
         >>> from offbeat.components import load_dataset, record
@@ -20,18 +21,18 @@ def multi_step(transitions: TensorDictBase, steps: int, gamma: float) -> TensorD
     """
     ends, last = history_ends(transitions), torch.arange(len(transitions))
     rewards = transitions["next", "reward"]
-    total, taken = rewards.clone(), torch.ones_like(rewards)
-    for later in range(1, steps):
-        goes_on = ~ends[last]
-        last += goes_on
-        total += gamma**later * rewards[last] * goes_on[:, None]
-        taken += goes_on[:, None]
-    following = transitions["next"][last].set("reward", total)
-    return transitions.copy().set("next", following).set("steps_to_next_obs", taken)
+    reward_sum, steps_taken = rewards.clone(), torch.ones_like(rewards)
+    for offset in range(1, steps):
+        not_done = ~ends[last]
+        last += not_done
+        reward_sum += gamma**offset * rewards[last] * not_done[:, None]
+        steps_taken += not_done[:, None]
+    next_step = transitions["next"][last].set("reward", reward_sum)
+    return transitions.copy().set("next", next_step).set("steps_to_next_obs", steps_taken)
 
 
 def logged_value(transitions: TensorDictBase, gamma: float) -> float:
-    """The one constant Q that meets the Bellman equation on average over single steps.
+    """Return the constant Q that satisfies the one-step Bellman equation on average.
 
     Example:
         >>> from tensordict import TensorDict
@@ -39,8 +40,8 @@ def logged_value(transitions: TensorDictBase, gamma: float) -> float:
         >>> logged_value(TensorDict(next=paid), gamma=0.75)
         4.0
     """
-    reward, ending = (
+    mean_reward, terminal_share = (
         transitions["next", key].double().mean().item() for key in ("reward", "terminated")
     )
-    lost = 1 - gamma * (1 - ending)
-    return reward / lost if lost > 0 else 0.0
+    denominator = 1 - gamma * (1 - terminal_share)
+    return mean_reward / denominator if denominator > 0 else 0.0

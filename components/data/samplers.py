@@ -1,4 +1,4 @@
-"""TorchRL samplers for a ring of whole episodes, where an episode of T steps has T + 1 rows."""
+"""TorchRL samplers for a ring buffer of whole episodes. An episode of T steps has T + 1 rows."""
 
 from pathlib import Path
 from typing import Any
@@ -10,10 +10,10 @@ from torchrl.data.replay_buffers import Sampler, Storage
 
 
 class TapeSampler(Sampler):
-    """Lays uniformly drawn episodes end to end, each from its first row, and cuts the last.
+    """Samples a tape: uniformly drawn episodes laid end to end, with the last cut to fit.
 
-    An episode is forgotten as soon as one of its rows is overwritten. TorchRL's `SliceSampler`
-    would go on drawing what is left of it.
+    Each episode starts at its first row, and is dropped as soon as one of its rows is overwritten.
+    TorchRL's `SliceSampler` would keep drawing what is left of it.
 
     Example:
         >>> sampler = TapeSampler(capacity=100)
@@ -27,32 +27,32 @@ class TapeSampler(Sampler):
         self._empty()
 
     def _empty(self) -> None:
-        self._keep(torch.zeros(1, dtype=torch.int64))
+        self._set_bounds(torch.zeros(1, dtype=torch.int64))
 
-    def _keep(self, bounds: Tensor) -> None:
-        """Episode e has rows bounds[e] to bounds[e + 1], counted from the first ever written."""
+    def _set_bounds(self, bounds: Tensor) -> None:
+        """Store the bounds: episode e is rows bounds[e]:bounds[e + 1] of all rows ever written."""
         self.bounds = bounds
         self._steps_before = bounds - bounds[0] - torch.arange(len(bounds))
 
     def add_episodes(self, rows: Tensor) -> None:
-        """Note that episodes with these numbers of rows have been written."""
+        """Register newly written episodes, given the number of rows in each."""
         bounds = torch.cat([self.bounds, self.bounds[-1] + rows.cumsum(0)])
-        self._keep(bounds[bounds >= bounds[-1] - self.capacity])
+        self._set_bounds(bounds[bounds >= bounds[-1] - self.capacity])
 
     def sample(self, storage: Storage, batch_size: int) -> tuple[Tensor, dict[str, Any]]:
-        enough = (batch_size + 1) // 2  # an episode has at least two rows
-        episodes = torch.randint(len(self.bounds) - 1, (enough,), generator=self.generator)
-        last = self.bounds[episodes + 1]
-        tape_ends = (last - self.bounds[episodes]).cumsum(0)
-        place = torch.arange(batch_size)
-        drawn = torch.searchsorted(tape_ends, place, right=True)
-        return (last[drawn] - (tape_ends[drawn] - place)) % self.capacity, {}
+        max_episodes = (batch_size + 1) // 2  # an episode has at least two rows
+        episodes = torch.randint(len(self.bounds) - 1, (max_episodes,), generator=self.generator)
+        episode_ends = self.bounds[episodes + 1]
+        tape_ends = (episode_ends - self.bounds[episodes]).cumsum(0)
+        position = torch.arange(batch_size)
+        slot = torch.searchsorted(tape_ends, position, right=True)
+        return (episode_ends[slot] - (tape_ends[slot] - position)) % self.capacity, {}
 
     def state_dict(self) -> dict[str, Any]:
         return {"bounds": self.bounds, "generator": self.generator.get_state()}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._keep(state_dict["bounds"])
+        self._set_bounds(state_dict["bounds"])
         self.generator.set_state(state_dict["generator"])
 
     def dumps(self, path: Path) -> None:
@@ -64,7 +64,7 @@ class TapeSampler(Sampler):
 
 
 class TransitionSampler(TapeSampler):
-    """Draws steps uniformly, each as its row and the next: indices of shape [B, 2]."""
+    """Samples transitions uniformly, as indices [B, 2] of a row and the next row."""
 
     def sample(self, storage: Storage, batch_size: int) -> tuple[Tensor, dict[str, Any]]:
         step = torch.randint(int(self._steps_before[-1]), (batch_size,), generator=self.generator)

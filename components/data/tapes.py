@@ -1,4 +1,4 @@
-"""A replay buffer of whole episodes, sampled as tapes."""
+"""A replay buffer of whole episodes, sampled as tapes: episodes laid end to end."""
 
 from typing import Any, NoReturn
 
@@ -20,7 +20,7 @@ def row_bytes(observation_size: int, action_size: int) -> int:
 
 
 class TapeBuffer(ReplayBuffer):
-    """Holds `capacity` rows in main memory, which is taken as they are written.
+    """A ring buffer of `capacity` rows in main memory, which is committed as rows are written.
 
     An episode of T steps has T + 1 rows, the last for its final observation. A sample has
     `observation`, `action`, `real`, `valid`, and `reward`, `terminated` under `next`. `valid` is
@@ -51,7 +51,7 @@ class TapeBuffer(ReplayBuffer):
         self.capacity, self._widths = capacity, [observation_size, action_size, *[1] * len(SCALARS)]
         try:
             rows = torch.empty(capacity, sum(self._widths))
-        except (RuntimeError, TypeError):  # PyTorch's words for too large, and for far too large
+        except (RuntimeError, TypeError):  # out of memory, or a size that overflows
             size = capacity * row_bytes(observation_size, action_size) / 1e9
             raise SettingError(
                 f"A buffer of {capacity:,} rows needs {size:,.1f} GB of memory, which this machine "
@@ -60,24 +60,24 @@ class TapeBuffer(ReplayBuffer):
         super().__init__(
             storage=TensorStorage(rows),
             sampler=(TapeSampler if tapes else TransitionSampler)(capacity, seed),
-            collate_fn=self._tape if tapes else self._transitions,
+            collate_fn=self._collate_tape if tapes else self._collate_transitions,
             batch_size=batch_size,
         )
         self.empty()
 
     def extend(self, data: TensorDictBase, *, update_priority: None = None) -> Tensor:
-        """Add transitions, episode after episode, each ending at `("next", "done")` or a jump.
+        """Add consecutive episodes, each ending at `("next", "done")` or an observation jump.
 
-        Steps are `real` unless that key says otherwise. The policy is later shown
-        `("next", "previous_reward")` if it is there, and else the reward that it learns from.
+        `real` defaults to true. The policy's reward input is `("next", "previous_reward")` if that
+        key is present, and otherwise the training reward.
         """
         data = data.reshape(-1).detach().cpu()
-        step, following, ends = torch.arange(len(data)), data["next"], history_ends(data)
+        step, next_step, ends = torch.arange(len(data)), data["next"], history_ends(data)
         starts = ends.roll(1)[:, None]
         scalars = {
-            "reward": following["reward"],
-            "seen_reward": following.get("previous_reward", following["reward"]),
-            "terminated": following["terminated"],
+            "reward": next_step["reward"],
+            "seen_reward": next_step.get("previous_reward", next_step["reward"]),
+            "terminated": next_step["terminated"],
             "is_init": starts,
             "real": data.get("real", torch.ones_like(starts)),
             "valid": torch.ones_like(starts),
@@ -88,10 +88,10 @@ class TapeBuffer(ReplayBuffer):
                 f"The buffer holds observations and actions of sizes {self._widths[:2]}, "
                 f"not {widths[:2]}."
             )
-        place = step + starts[:, 0].cumsum(0) - 1
+        row_index = step + starts[:, 0].cumsum(0) - 1
         rows = torch.zeros(len(data) + int(ends.sum()), sum(widths))
-        rows[place] = torch.cat([column.float() for column in columns], dim=1)
-        rows[place[ends] + 1, : widths[0]] = following["observation"][ends].float()
+        rows[row_index] = torch.cat([column.float() for column in columns], dim=1)
+        rows[row_index[ends] + 1, : widths[0]] = next_step["observation"][ends].float()
         return self.extend_rows(rows)
 
     def add(self, data: Any) -> NoReturn:
@@ -106,24 +106,25 @@ class TapeBuffer(ReplayBuffer):
         return super()._sample(batch_size)
 
     def extend_rows(self, rows: Tensor) -> Tensor:
-        """Add whole episodes in the form that `rows_since` gives."""
+        """Add whole episodes as raw rows, in the form that `rows_since` returns."""
         ends = (self._columns(rows)["valid"][:, 0] == 0).nonzero()[:, 0] + 1
         lengths = ends.diff(prepend=ends.new_zeros(1))
         if lengths.max() > self.capacity:
             raise SettingError(
                 f"An episode of {lengths.max()} rows does not fit a buffer of {self.capacity}."
             )
-        # In parts, so that no write laps itself.
+        # Write in parts, so that no single write wraps around onto itself.
         index = [super(TapeBuffer, self).extend(part) for part in rows.split(self.capacity)]
         self.sampler.add_episodes(lengths)
         return torch.cat(index)
 
     @property
     def held(self) -> range:
-        """The rows of the episodes that can be drawn, counted from the first ever written."""
+        """The range of rows that can be sampled, counted from the first row ever written."""
         return range(int(self.sampler.bounds[0]), int(self.sampler.bounds[-1]))
 
     def rows_since(self, row: int) -> Tensor:
+        """Return the raw rows from `row` on that are still held, numbered as in `held`."""
         index = torch.arange(max(row, self.held.start), self.held.stop) % self.capacity
         rows: Tensor = self.storage.get(index)
         return rows
@@ -145,7 +146,7 @@ class TapeBuffer(ReplayBuffer):
             batch_size=[len(columns["valid"])],
         )
 
-    def _tape(self, rows: Tensor) -> TensorDict:
+    def _collate_tape(self, rows: Tensor) -> TensorDict:
         columns = self._columns(rows)
         tape, is_init = self._steps(columns), columns["is_init"].bool()
         tape["valid"][-1] = False
@@ -153,6 +154,8 @@ class TapeBuffer(ReplayBuffer):
             tape[key] = torch.where(is_init, 0, columns[source].roll(1, dims=0))
         return tape.set("is_init", is_init)
 
-    def _transitions(self, pairs: Tensor) -> TensorDict:
-        following = self._columns(pairs[:, 1])["observation"].contiguous()
-        return self._steps(self._columns(pairs[:, 0])).set(("next", "observation"), following)
+    def _collate_transitions(self, pairs: Tensor) -> TensorDict:
+        next_observation = self._columns(pairs[:, 1])["observation"].contiguous()
+        return self._steps(self._columns(pairs[:, 0])).set(
+            ("next", "observation"), next_observation
+        )
