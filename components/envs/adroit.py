@@ -1,6 +1,6 @@
-"""Gymnasium-Robotics' hands, with D4RL's physics, rewards and endings.
+"""Gymnasium-Robotics' Adroit tasks, with D4RL's physics, rewards and terminations.
 
-Its releases differ in their rewards, and its pen never ends, so both are written out here.
+Its rewards differ between releases, and its pen task never terminates, so both are defined here.
 """
 
 import io
@@ -14,24 +14,26 @@ from numpy.linalg import norm
 from offbeat.components.envs.physics import D4RLPhysics
 from offbeat.components.errors import needs_extra
 
-# On import it prints a notice about its own rewards, which are not used.
+# Gymnasium-Robotics prints a notice on import about its rewards, which are not used here.
 with needs_extra("adroit"), redirect_stderr(io.StringIO()):
     from gymnasium_robotics.envs import adroit_hand
 
-PEN_DROPPED = 0.075
+PEN_DROPPED = 0.075  # the height below which the episode terminates
 
 
 class _D4RLTask:
+    """A mixin that replaces an Adroit environment's reward and termination with D4RL's."""
+
     weighs_capsules = False
     data: Any
 
     def _edit(self, spec: mujoco.MjSpec) -> None:
-        """Convex shapes collide as they used to: by the old routine, at one point."""
+        """Restore the old collisions of convex shapes: the legacy routine, with one contact."""
         switches = mujoco.mjtDisableBit
         spec.option.disableflags |= int(switches.mjDSBL_NATIVECCD) | int(switches.mjDSBL_MULTICCD)
 
     def reward(self) -> float:
-        """Of the simulator's present state."""
+        """Return the reward of the simulator's current state."""
         raise NotImplementedError
 
     def has_ended(self) -> bool:
@@ -45,28 +47,29 @@ class _D4RLTask:
         return [self.data.site(name).xpos for name in names]
 
     @property
-    def _object(self) -> np.ndarray:
+    def _object_position(self) -> np.ndarray:
         return self.data.body("Object").xpos
 
 
 class Pen(_D4RLTask, adroit_hand.AdroitHandPenEnv, D4RLPhysics):
-    """`offbeat/Pen-v1`."""
+    """`offbeat/Pen-v1`: turn a pen in the hand to a target orientation."""
 
     def reward(self) -> float:
-        top, bottom, wanted_top, wanted_bottom, home = self._sites(
+        top, bottom, target_top, target_bottom, target_position = self._sites(
             "object_top", "object_bottom", "target_top", "target_bottom", "eps_ball"
         )
-        held, wanted = top - bottom, wanted_top - wanted_bottom
-        alignment, distance = held @ wanted / (norm(held) * norm(wanted)), norm(self._object - home)
+        pen_axis, target_axis = top - bottom, target_top - target_bottom
+        alignment = pen_axis @ target_axis / (norm(pen_axis) * norm(target_axis))
+        distance = norm(self._object_position - target_position)
         bonus = (distance < 0.075) * (10 * (alignment > 0.9) + 50 * (alignment > 0.95))
         return alignment - distance + bonus - 5 * self.has_ended()
 
     def has_ended(self) -> bool:
-        return bool(self._object[2] < PEN_DROPPED)
+        return bool(self._object_position[2] < PEN_DROPPED)
 
 
 class Door(_D4RLTask, adroit_hand.AdroitHandDoorEnv, D4RLPhysics):
-    """`offbeat/Door-v1`."""
+    """`offbeat/Door-v1`: unlatch and open a door."""
 
     def reward(self) -> float:
         palm, handle = self._sites("S_grasp", "S_handle")
@@ -76,20 +79,21 @@ class Door(_D4RLTask, adroit_hand.AdroitHandDoorEnv, D4RLPhysics):
 
 
 class Hammer(_D4RLTask, adroit_hand.AdroitHandHammerEnv, D4RLPhysics):
-    """`offbeat/Hammer-v1`."""
+    """`offbeat/Hammer-v1`: pick up a hammer and drive in a nail."""
 
     def reward(self) -> float:
-        palm, head, nail, sunk = self._sites("S_grasp", "tool", "S_target", "nail_goal")
-        left, lifted = norm(nail - sunk), min(self._object[2], head[2]) > 0.04
-        cost = 0.1 * norm(palm - self._object) + norm(head - nail) + 0.01 * norm(self.data.qvel)
-        return 2 * lifted + 25 * (left < 0.02) + 75 * (left < 0.01) - 10 * left - cost
+        palm, head, nail, nail_goal = self._sites("S_grasp", "tool", "S_target", "nail_goal")
+        hammer = self._object_position
+        distance, lifted = norm(nail - nail_goal), min(hammer[2], head[2]) > 0.04
+        cost = 0.1 * norm(palm - hammer) + norm(head - nail) + 0.01 * norm(self.data.qvel)
+        return 2 * lifted + 25 * (distance < 0.02) + 75 * (distance < 0.01) - 10 * distance - cost
 
 
 class Relocate(_D4RLTask, adroit_hand.AdroitHandRelocateEnv, D4RLPhysics):
-    """`offbeat/Relocate-v1`."""
+    """`offbeat/Relocate-v1`: carry a ball to a target."""
 
     def reward(self) -> float:
-        (palm, target), ball = self._sites("S_grasp", "target"), self._object
-        left = norm(ball - target)
-        carrying = (ball[2] > 0.04) * (1 - 0.5 * norm(palm - target) - 0.5 * left)
-        return carrying + 10 * (left < 0.1) + 20 * (left < 0.05) - 0.1 * norm(palm - ball)
+        (palm, target), ball = self._sites("S_grasp", "target"), self._object_position
+        distance = norm(ball - target)
+        carrying = (ball[2] > 0.04) * (1 - 0.5 * norm(palm - target) - 0.5 * distance)
+        return carrying + 10 * (distance < 0.1) + 20 * (distance < 0.05) - 0.1 * norm(palm - ball)

@@ -1,4 +1,4 @@
-"""D4RL's AntMaze, built from Gymnasium's ant. Gymnasium's own AntMaze is another task."""
+"""D4RL's AntMaze, built from Gymnasium's ant. Gymnasium's AntMaze is a different task."""
 
 from typing import Any
 
@@ -14,7 +14,10 @@ GOAL_RADIUS = 0.5
 
 
 class AntMaze(D4RLPhysics, EzPickle):
-    """Pays 1 and ends near a goal that the observation does not show. Falling ends nothing."""
+    """An ant in a maze, which gets reward 1 and terminates near the goal.
+
+    The goal is not in the observation, and falling over does not end the episode.
+    """
 
     metadata = {"render_modes": ["human", "rgb_array", "depth_array"], "render_fps": 10}  # noqa: RUF012
 
@@ -22,8 +25,8 @@ class AntMaze(D4RLPhysics, EzPickle):
         EzPickle.__init__(self, maze, **options)
         self.maze = MAZES[maze]
         self.goal = np.array(self.maze.goal, dtype=float)
-        observations = Box(-np.inf, np.inf, (29,), np.float64)
-        super().__init__("ant.xml", 5, observations, **options)
+        observation_space = Box(-np.inf, np.inf, (29,), np.float64)
+        super().__init__("ant.xml", 5, observation_space, **options)
 
     def _edit(self, spec: mujoco.MjSpec) -> None:
         spec.option.timestep = 0.02

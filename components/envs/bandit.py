@@ -1,4 +1,4 @@
-"""The NEUBAY paper's bandit: two Bernoulli arms, of which the log has pulled only the first."""
+"""The two-armed Bernoulli bandit of NEUBAY (Ni et al., arXiv 2512.04341)."""
 
 from typing import Any
 
@@ -9,11 +9,11 @@ from gymnasium.spaces import Box
 from offbeat.components.data.columns import Columns
 from offbeat.components.envs.tasks import BANDIT_PULLS
 
-SEEN_PAYS = 0.5
+SEEN_PAYS = 0.5  # the mean reward of the first arm, the only one in the dataset
 
 
 class Bandit(gymnasium.Env[np.ndarray, np.ndarray]):
-    """`offbeat/Bandit-v0`. It pulls the arm of the action's larger entry, and always shows 0."""
+    """`offbeat/Bandit-v0`: the action's argmax chooses the arm, and the observation is always 0."""
 
     def __init__(self, unseen_pays: float = 0.99) -> None:
         self.pays = (SEEN_PAYS, unseen_pays)
@@ -31,6 +31,7 @@ class Bandit(gymnasium.Env[np.ndarray, np.ndarray]):
 
 
 def bandit_log(episodes: int = 10, seed: int = 0) -> Columns:
+    """Return a dataset in D4RL's columns that only ever chooses the first arm."""
     rows = episodes * BANDIT_PULLS
     return {
         "observations": np.zeros((rows, 1)),

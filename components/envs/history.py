@@ -1,4 +1,4 @@
-"""What a policy with memory needs, and a plain environment does not pass on."""
+"""A transform that adds the inputs of a recurrent policy to a TorchRL environment."""
 
 import torch
 from tensordict import TensorDictBase
@@ -9,7 +9,7 @@ from torchrl.envs import InitTracker
 class History(InitTracker):
     """Adds `is_init`, `previous_action` and `previous_reward`, the last two zero at a reset.
 
-    `make_env` has it already.
+    `make_env` already applies it.
 
     Example:
         >>> from torchrl.envs import GymEnv
@@ -20,8 +20,8 @@ class History(InitTracker):
 
     def transform_observation_spec(self, observation_spec: Composite) -> Composite:
         observation_spec = super().transform_observation_spec(observation_spec)
-        for key, like in self._specs().items():
-            observation_spec[key] = Unbounded(like.shape, device=like.device, dtype=torch.float32)
+        for key, spec in self._specs().items():
+            observation_spec[key] = Unbounded(spec.shape, device=spec.device, dtype=torch.float32)
         return observation_spec
 
     def _reset(

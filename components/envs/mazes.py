@@ -9,7 +9,7 @@ CELL = 4.0
 
 @dataclass(frozen=True)
 class Maze:
-    """The cell at (row, column) is centred at (4·column − 4, 4·row − 4), and `#` is a wall."""
+    """A floor plan, where `#` is a wall. Cell (row, column) is at (4·column − 4, 4·row − 4)."""
 
     plan: str
     goal: tuple[float, float]  # each episode adds U(0, 1) + U(0, 0.5) on both axes
@@ -19,7 +19,7 @@ class Maze:
         return np.array([[cell == "#" for cell in row] for row in self.plan.split()])
 
     def blocks(self, positions: np.ndarray) -> np.ndarray:
-        """Which of the points [N, 2] lie in a wall, or beyond the outer one."""
+        """Return a mask of the positions [N, 2] that lie in a wall or outside the maze."""
         walls = self.walls
         column, row = np.rint(positions / CELL + 1).astype(int).T
         return walls[row.clip(0, len(walls) - 1), column.clip(0, walls.shape[1] - 1)]

@@ -1,4 +1,4 @@
-"""The physics that recorded D4RL, on today's MuJoCo."""
+"""Reproduce on current MuJoCo the physics that D4RL was recorded with."""
 
 import warnings
 from typing import Any
@@ -9,9 +9,9 @@ from gymnasium.envs.mujoco.mujoco_env import MujocoEnv
 
 
 def restore_capsule_masses(model: mujoco.MjModel, xml_path: str) -> None:
-    """Before MuJoCo 2.1.2, a capsule weighed as a cylinder of half-length h + r/2."""
-    twin = mujoco.MjSpec.from_file(xml_path)
-    for geom in twin.geoms:
+    """Give each capsule its mass from before MuJoCo 2.1.2: a cylinder's of half-length h + r/2."""
+    spec = mujoco.MjSpec.from_file(xml_path)
+    for geom in spec.geoms:
         if geom.type == mujoco.mjtGeom.mjGEOM_CAPSULE:
             compiled = model.geom(geom.name)
             radius, half_length, _ = compiled.size
@@ -21,14 +21,14 @@ def restore_capsule_masses(model: mujoco.MjModel, xml_path: str) -> None:
             geom.fromto[0] = np.nan
             geom.alt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
             geom.pos, geom.quat = compiled.pos, compiled.quat
-    cylinders = twin.compile()
+    cylinders = spec.compile()
     for field in ("body_mass", "body_inertia", "body_ipos", "body_iquat"):
         getattr(model, field)[:] = getattr(cylinders, field)
     mujoco.mj_setConst(model, mujoco.MjData(model))
 
 
 class D4RLPhysics(MujocoEnv):
-    """List it after a Gymnasium robot among the base classes."""
+    """A mixin that restores D4RL's physics. List it after the Gymnasium robot in the bases."""
 
     weighs_capsules = True  # false where the model states its own masses
 
@@ -37,14 +37,14 @@ class D4RLPhysics(MujocoEnv):
 
     def _initialize_simulation(self) -> tuple[Any, Any]:
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*'settotalmass'")  # in Gymnasium's own cheetah
+            warnings.filterwarnings("ignore", ".*'settotalmass'")  # from Gymnasium's HalfCheetah
             # Unlike `from_xml_path`, this leaves no MUJOCO_LOG.TXT in the user's folder.
             spec = mujoco.MjSpec.from_file(self.fullpath)
             self._edit(spec)
             model = spec.compile()
             if self.weighs_capsules:
                 restore_capsule_masses(model, self.fullpath)
-        # Today's MuJoCo appears to add two geoms' margins, where the old one took the larger.
+        # Current MuJoCo appears to add two geoms' margins, where the old one took the larger.
         model.geom_margin[:] /= 2
         screen = model.vis.global_
         screen.offwidth = max(screen.offwidth, self.width)

@@ -1,4 +1,4 @@
-"""Recording a simulator into D4RL's columns."""
+"""Record a simulator's transitions in D4RL's columns."""
 
 import numpy as np
 
@@ -19,7 +19,7 @@ def record(
     seed: int = 0,
     progress: bool = False,
 ) -> Columns:
-    """Exactly `steps` steps of the task `name`, with uniform actions if there is no policy.
+    """Record exactly `steps` steps of the task `name`, with uniform actions if `policy` is None.
 
     Example:
         >>> columns = record("Pendulum-v1", steps=400)
@@ -36,10 +36,10 @@ def record(
             f"{policy.origin} maps ({policy.observation_size},) to ({policy.action_size},), and "
             f"{name} needs ({sizes[0]},) to ({sizes[1]},). Choose this robot's policy."
         )
-    needed = 4 * steps * (2 * sizes[0] + sizes[1] + 2)
-    require_memory(needed, free_memory(), what="The recording", fix="Record fewer steps.")
+    needed_bytes = 4 * steps * (2 * sizes[0] + sizes[1] + 2)
+    require_memory(needed_bytes, free_memory(), what="The recording", fix="Record fewer steps.")
 
-    observations, successors = np.empty((2, steps, spaces.observation_size), np.float32)
+    observations, next_observations = np.empty((2, steps, spaces.observation_size), np.float32)
     actions = np.empty((steps, spaces.action_size), np.float32)
     rewards = np.empty(steps, np.float32)
     terminals, timeouts = np.empty((2, steps), bool)
@@ -54,14 +54,14 @@ def record(
             action = policy(observation, rng) if policy else rng.uniform(low, high)
             actions[row] = action.clip(low, high)
             observation, reward, terminated, truncated, _ = env.step(actions[row])
-            successors[row], rewards[row] = observation, reward
+            next_observations[row], rewards[row] = observation, reward
             terminals[row], timeouts[row] = terminated, truncated and not terminated
             if terminated or truncated:
                 observation, _ = env.reset()
     return {
         "observations": observations,
         "actions": actions,
-        "next_observations": successors,
+        "next_observations": next_observations,
         "rewards": rewards,
         "terminals": terminals,
         "timeouts": timeouts,

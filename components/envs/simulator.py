@@ -11,7 +11,9 @@ from offbeat.components.envs.tasks import find_task
 
 
 def make_env(name: str, **options: Any) -> EnvBase:
-    """The float32 simulator of a dataset name or a Gymnasium id. Gymnasium takes the `options`.
+    """Make the float32 TorchRL environment of a dataset name or a Gymnasium id.
+
+    `options` are passed to `gymnasium.make`.
 
     Example:
         >>> make_env("hopper-medium-v2").rollout(3)["next", "observation"].shape
@@ -21,4 +23,5 @@ def make_env(name: str, **options: Any) -> EnvBase:
 
 
 def as_torchrl(simulator: gymnasium.Env[Any, Any]) -> EnvBase:
+    """Wrap a Gymnasium environment for TorchRL, with float32 outputs and `History`'s keys."""
     return TransformedEnv(GymWrapper(simulator), Compose(DoubleToFloat(), History()))

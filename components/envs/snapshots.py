@@ -1,4 +1,4 @@
-"""The policies that recorded D4RL, as stored in its files and in the DOPE benchmark's."""
+"""Load the policies stored in D4RL's files and in the DOPE benchmark's (Fu et al., 2021)."""
 
 import os
 from collections.abc import Mapping
@@ -57,12 +57,12 @@ class PolicySnapshot:
             with open_hdf5(path) as file:
                 if "metadata/policy" not in file:
                     raise DataError(f"{path} holds no policy: 'metadata/policy' is missing.")
-                logged = file.get("infos/action_log_std")  # Adroit's, the same in every row
-                return cls(file["metadata/policy"], str(path), logged and logged[0])
+                log_stds = file.get("infos/action_log_std")  # Adroit's, the same in every row
+                return cls(file["metadata/policy"], str(path), log_stds and log_stds[0])
         return cls(read_npz(path), str(path))
 
     def __call__(self, observation: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
-        """Sampled actions [..., A], or with no `rng` the mean ones."""
+        """Return sampled actions [..., A], or the mean actions if `rng` is None."""
         hidden = observation.astype(np.float32)
         for layer in ("fc0", "fc1"):
             hidden = self._linear(layer, hidden)
@@ -76,7 +76,7 @@ class PolicySnapshot:
     def _std(self, hidden: np.ndarray) -> np.ndarray:
         if self.log_std is not None:
             return np.exp(self.log_std)
-        # Adroit's and AntMaze's policies have a copy of the mean's head here, which says nothing.
+        # Adroit's and AntMaze's policies store a copy of the mean head here, so add no noise.
         if all(map(np.array_equal, self.layers["last_fc"], self.layers["last_fc_log_std"])):
             return np.zeros(1)
         return np.exp(self._linear("last_fc_log_std", hidden).clip(-20, 2))

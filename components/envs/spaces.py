@@ -1,4 +1,4 @@
-"""The sizes and limits of a task: its simulator's, or what its data shows."""
+"""Make Gymnasium simulators, and find a task's sizes and limits from its simulator or its data."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,6 +19,8 @@ MAX_LEVELS, ROWS_PER_LEVEL = 32, 4
 
 @dataclass(frozen=True)
 class Spaces:
+    """A task's observation size, action limits and episode step limit."""
+
     observation_size: int
     action_low: np.ndarray
     action_high: np.ndarray
@@ -30,16 +32,17 @@ class Spaces:
 
 
 def make_simulator(task: Task, **options: Any) -> gymnasium.Env[Any, Any]:
-    """A Minari dataset's is flattened, as its data is."""
+    """Make a task's Gymnasium environment. A Minari dataset's is flattened, like its data."""
     try:
         env = gymnasium.make(task.spec or task.simulator, **options)
-    except Exception as error:  # a simulator is another's code, and fails in its own ways
+    except Exception as error:  # third-party code may raise anything
         cause = f"{type(error).__name__}: {error}".removesuffix(": ").removesuffix(".")
         raise SettingError(f"Gymnasium cannot make {task.simulator} ({cause}).") from None
     return with_vectors(env) if task.spec else env
 
 
 def make_drawing_simulator(task: Task, **options: Any) -> gymnasium.Env[Any, Any]:
+    """Make a task's environment with `render_mode="rgb_array"`, or refuse if it has none."""
     with make_simulator(task) as plain:
         if "rgb_array" not in plain.metadata.get("render_modes", ()):
             raise SettingError(
@@ -51,44 +54,50 @@ def make_drawing_simulator(task: Task, **options: Any) -> gymnasium.Env[Any, Any
 def with_vectors(
     env: gymnasium.Env[Any, Any], names: Sequence[str] | None = None
 ) -> gymnasium.Env[Any, Any]:
-    """Observations and actions become vectors. A discrete action is the nearest whole number.
+    """Wrap an environment so that its observations and actions are flat vectors.
 
-    A dictionary's entries are put in the order of `names`, a table's columns.
+    A discrete action is rounded to the nearest integer. The entries of a `Dict` observation are
+    ordered like `names`, a table's columns.
     """
-    observations, actions = env.observation_space, env.action_space
-    if names and isinstance(observations, Dict):
-        ordered = Dict([(key, observations[key]) for key in match_keys(names, list(observations))])
+    observation_space, action_space = env.observation_space, env.action_space
+    if names and isinstance(observation_space, Dict):
+        ordered = Dict(
+            [(key, observation_space[key]) for key in match_keys(names, list(observation_space))]
+        )
         env = TransformObservation(env, lambda entries: entries, ordered)
-    if not _is_vector(observations) and observations.is_np_flattenable:
+    if not _is_vector(observation_space) and observation_space.is_np_flattenable:
         env = FlattenObservation(env)
-    if isinstance(actions, Discrete | MultiDiscrete | MultiBinary):
-        shape: Any = actions.shape
-        first = np.broadcast_to(getattr(actions, "start", 0), shape).ravel()
+    if isinstance(action_space, Discrete | MultiDiscrete | MultiBinary):
+        shape: Any = action_space.shape
+        low = np.broadcast_to(getattr(action_space, "start", 0), shape).ravel()
         count = (
-            actions.nvec
-            if isinstance(actions, MultiDiscrete)
-            else actions.n
-            if isinstance(actions, Discrete)
+            action_space.nvec
+            if isinstance(action_space, MultiDiscrete)
+            else action_space.n
+            if isinstance(action_space, Discrete)
             else 2
         )
-        last = first + np.ravel(count) - 1
+        high = low + np.ravel(count) - 1
         env = TransformAction(
             env,
             lambda action: (
-                np.rint(action).clip(first, last).astype(actions.dtype).reshape(shape)[()]
+                np.rint(action).clip(low, high).astype(action_space.dtype).reshape(shape)[()]
             ),
-            Box(first.astype(np.float32), last.astype(np.float32)),
+            Box(low.astype(np.float32), high.astype(np.float32)),
         )
-    elif isinstance(actions, Box) and not _is_vector(actions):
-        flat = gymnasium.spaces.flatten_space(actions)
-        env = TransformAction(env, lambda action: np.reshape(action, actions.shape), flat)
+    elif isinstance(action_space, Box) and not _is_vector(action_space):
+        flat = gymnasium.spaces.flatten_space(action_space)
+        env = TransformAction(env, lambda action: np.reshape(action, action_space.shape), flat)
     return env
 
 
 def spaces_of(task: Task, *, for_scoring: bool = False) -> Spaces:
-    """Training needs bounded vectors. Scoring takes whatever `with_vectors` can make one."""
-    with make_simulator(task) as made:
-        env = with_vectors(made) if for_scoring else made
+    """Return the spaces of a task's simulator, which must be vectors with bounded actions.
+
+    With `for_scoring`, actions may be unbounded, and any space that `with_vectors` flattens passes.
+    """
+    with make_simulator(task) as simulator:
+        env = with_vectors(simulator) if for_scoring else simulator
         observations: Any = env.observation_space
         actions: Any = env.action_space
     if not (
@@ -103,24 +112,24 @@ def spaces_of(task: Task, *, for_scoring: bool = False) -> Spaces:
 
 
 def logged_spaces(transitions: TensorDictBase) -> Spaces:
-    """With no simulator, actions keep to the range that was logged."""
+    """Infer the spaces from data alone, taking the logged range of actions as their limits."""
     low, high = transitions["action"].aminmax(dim=0)
     return Spaces(transitions["observation"].shape[1], low.numpy(), high.numpy(), None)
 
 
 def logged_levels(actions: np.ndarray) -> list[float] | None:
-    """Return the values of one action [N] if it has only a few, as a switch or a code does.
+    """Return the distinct values of an action column [N] if it has only a few, as a switch does.
 
-    Returns None for any other, and for one that is constant or takes every whole number in its
-    range, where limits and rounding say the same.
+    Returns None otherwise, and also for a constant or a run of consecutive integers, which limits
+    and rounding already describe.
     """
-    if len(np.unique(actions[:: len(actions) // 1000 + 1])) > MAX_LEVELS:  # spares a full sort
+    if len(np.unique(actions[:: len(actions) // 1000 + 1])) > MAX_LEVELS:  # avoids a full sort
         return None
     levels = np.unique(actions)
-    is_counting = (levels == levels.round()).all() and (np.diff(levels) == 1).all()
-    # Among few rows, few values prove nothing.
+    is_consecutive = (levels == levels.round()).all() and (np.diff(levels) == 1).all()
+    # A short column has few distinct values even if the action is continuous.
     is_few = 1 < len(levels) <= min(MAX_LEVELS, len(actions) / ROWS_PER_LEVEL)
-    return levels.tolist() if is_few and not is_counting else None
+    return levels.tolist() if is_few and not is_consecutive else None
 
 
 def _is_vector(space: gymnasium.Space[Any]) -> bool:

@@ -1,4 +1,4 @@
-"""A task: a simulator, and the returns that put its scores on a scale."""
+"""A task: a simulator, and the reference returns that normalise its scores."""
 
 from dataclasses import dataclass, field
 
@@ -21,6 +21,7 @@ class Task:
     spec: EnvSpec | None = field(default=None, repr=False)  # a Minari dataset's own options
 
     def score(self, episode_return: float) -> float | None:
+        """Return the D4RL-style normalised score, or None without reference returns."""
         if self.reference is None:
             return None
         low, high = self.reference

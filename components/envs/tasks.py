@@ -41,9 +41,9 @@ def _neorl(robot: str, reference: Reference) -> dict[str, Benchmark]:
     return {f"offbeat/NeoRL{robot}-v3": benchmark}
 
 
-def _adroit(job: str, limit: int, reference: Reference) -> dict[str, Benchmark]:
-    names = tuple(f"{job.lower()}-{kind}-v1" for kind in ("human", "cloned", "expert"))
-    return {f"offbeat/{job}-v1": Benchmark(f"adroit:{job}", limit, reference, names)}
+def _adroit(task: str, limit: int, reference: Reference) -> dict[str, Benchmark]:
+    names = tuple(f"{task.lower()}-{kind}-v1" for kind in ("human", "cloned", "expert"))
+    return {f"offbeat/{task}-v1": Benchmark(f"adroit:{task}", limit, reference, names)}
 
 
 def _antmaze(maze: str, limit: int, *kinds: str) -> dict[str, Benchmark]:
@@ -75,7 +75,7 @@ TASKS = {
 
 
 def find_task(name: str) -> Task:
-    """The task of a dataset name, a registered Gymnasium id, or `minari:` and a Minari id.
+    """Return the task of a dataset name, a registered Gymnasium id, or `minari:` and a Minari id.
 
     Example:
         >>> find_task("hopper-medium-v2").simulator, find_task("Pendulum-v1").reference
@@ -87,7 +87,8 @@ def find_task(name: str) -> Task:
         from offbeat.components.envs.minari_tasks import minari_task  # it needs an extra
 
         return minari_task(name.removeprefix(MINARI))
-    # Gymnasium would import the module in "module:Env-v0", and names also come from stored files.
+    # Accept only registered ids: a name may come from a stored file, and Gymnasium would import
+    # the module in "module:Env-v0".
     if name in gymnasium.registry:
         return Task(name)
     close = difflib.get_close_matches(name, [*TASKS, *gymnasium.registry], n=1, cutoff=0.8)
