@@ -1,4 +1,4 @@
-"""Saving a row of Matplotlib panels, with no screen and no global state."""
+"""Save a row of Matplotlib panels, with no screen and no global state."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""A table as plain text, Markdown, CSV or LaTeX. Text stays text in each."""
+"""Render a table as plain text, Markdown, CSV or LaTeX, escaping its text for each."""
 
 import csv
 import io
@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 Cell = str | int | float | None
 
-WRAPPED = 100  # characters in a column that LaTeX breaks into lines
+WRAPPED = 100  # LaTeX wraps a column that has a cell of more characters than this
 LATEX = {
-    **{sign: f"\\{sign}" for sign in "&%$#_{}"},
-    **{sign: f"{{{sign}}}" for sign in "[]*"},  # after a row's end, these are its options
+    **{char: f"\\{char}" for char in "&%$#_{}"},
+    **{char: f"{{{char}}}" for char in "[]*"},  # or LaTeX reads them as options of a preceding \\
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",
@@ -34,33 +34,40 @@ class Table:
 
     @property
     def is_numeric(self) -> list[bool]:
-        places = range(len(self.columns))
-        return [not any(isinstance(row[place], str) for row in self.rows) for place in places]
+        indices = range(len(self.columns))
+        return [not any(isinstance(row[index], str) for row in self.rows) for index in indices]
 
     def shown(self) -> list[list[str]]:
-        """A row of small numbers gets enough decimals for two figures of its largest."""
-        return [[_shown(cell, _decimals(row)) for cell in row] for row in self.rows]
+        """Format the cells, with enough decimals for two figures of each row's largest float."""
+        return [[_format_cell(cell, _decimals(row)) for cell in row] for row in self.rows]
 
     def text(self) -> str:
         rows = [self.columns, *self.shown()]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         formats = [
-            f"{'<>'[own]}{width}" for own, width in zip(self.is_numeric, widths, strict=True)
+            f"{'>' if numeric else '<'}{width}"
+            for numeric, width in zip(self.is_numeric, widths, strict=True)
         ]
         return "".join("  ".join(map(format, row, formats)).rstrip() + "\n" for row in rows)
 
     def markdown(self) -> str:
         rule = ["---:" if numeric else "---" for numeric in self.is_numeric]
-        rows = [self.columns, rule, *([markdown_text(own) for own in row] for row in self.shown())]
+        rows = [
+            self.columns,
+            rule,
+            *([markdown_text(cell) for cell in row] for row in self.shown()),
+        ]
         return "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
     def csv(self) -> str:
         file = io.StringIO()
-        csv.writer(file).writerows([self.columns, *(map(_no_formula, row) for row in self.rows)])
+        csv.writer(file).writerows(
+            [self.columns, *(map(_escape_formula, row) for row in self.rows)]
+        )
         return file.getvalue()
 
     def latex(self) -> str:
-        """It needs the packages booktabs and graphicx, and shrinks if the page is too narrow."""
+        """Render a LaTeX table that shrinks to fit the page. It needs booktabs and graphicx."""
         columns, rows, notes = self.columns, self.shown(), []
         body = [list(map(_latex_cell, row)) for row in rows]
         if self.ends_in_notes:
@@ -68,7 +75,7 @@ class Table:
             for row in body:
                 if note := row.pop():
                     row[1] += rf"\textsuperscript{{({notes.index(note) + 1})}}"
-        kinds = "".join(
+        alignments = "".join(
             "r"
             if numeric
             else r"p{0.7\linewidth}"
@@ -82,47 +89,52 @@ class Table:
             rf"\caption{{{latex_text(f'{self.title}. {self.caption}')}}}",
             r"\medskip\centering\small",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-            rf"\begin{{tabular}}{{{kinds}}}",
+            rf"\begin{{tabular}}{{{alignments}}}",
             *(r"\toprule", head, r"\midrule", *lines, r"\bottomrule"),
             r"\end{tabular}}",
             r"\par\smallskip\raggedright\footnotesize",
-            *(rf"\textsuperscript{{({place})}} {note}\par" for place, note in enumerate(notes, 1)),
+            *(
+                rf"\textsuperscript{{({number})}} {note}\par"
+                for number, note in enumerate(notes, 1)
+            ),
             r"\end{table*}",
         ]
         return "\n".join(parts) + "\n"
 
 
 def plain(text: str) -> str:
-    """One line, with no control characters or undecodable bytes."""
-    return "".join(" " if unicodedata.category(sign)[0] == "C" else sign for sign in text)
+    """Replace control characters and undecodable bytes with spaces, leaving one line."""
+    return "".join(" " if unicodedata.category(char)[0] == "C" else char for char in text)
 
 
 def markdown_text(text: str) -> str:
+    """Escape text so that Markdown shows it literally."""
     return re.sub(r"[\\`*_\[\]<>|&~$#!@]|:(?=\S)|(?<=www)\.", r"\\\g<0>", plain(text))
 
 
 def latex_text(text: str) -> str:
-    """pdfLaTeX stops at a character that it has no font for, so those become their numbers."""
+    """Escape text for LaTeX. A character that pdfLaTeX may have no font for becomes (U+XXXX)."""
     escaped = (
-        LATEX.get(sign, sign) if _in_every_latex(sign) else f"(U+{ord(sign):04X})"
-        for sign in plain(text)
+        LATEX.get(char, char) if _is_latex_safe(char) else f"(U+{ord(char):04X})"
+        for char in plain(text)
     )
     return re.sub("-(?=-)", "-{}", "".join(escaped))
 
 
-def _in_every_latex(sign: str) -> bool:
-    return sign <= "\xff" and sign not in "«»ÐðÞþ"
+def _is_latex_safe(char: str) -> bool:
+    return char <= "\xff" and char not in "«»ÐðÞþ"
 
 
 def _latex_cell(text: str) -> str:
     return f"$-${text[1:]}" if re.fullmatch(r"-[\d,.]+", text) else latex_text(text)
 
 
-def _no_formula(cell: Cell) -> Cell:
-    """A spreadsheet would run text that starts like a formula."""
+def _escape_formula(cell: Cell) -> Cell:
+    """Prefix an apostrophe to text that a spreadsheet would run as a formula."""
     if not isinstance(cell, str):
         return cell
-    return "'" * plain(cell).lstrip().startswith(tuple("=+-@")) + plain(cell)
+    text = plain(cell)
+    return f"'{text}" if text.lstrip().startswith(tuple("=+-@")) else text
 
 
 def _decimals(row: list[Cell]) -> int:
@@ -130,7 +142,7 @@ def _decimals(row: list[Cell]) -> int:
     return max(1, 1 - math.floor(math.log10(max(sizes, default=0) or 10)))
 
 
-def _shown(cell: Cell, decimals: int) -> str:
+def _format_cell(cell: Cell, decimals: int) -> str:
     if isinstance(cell, float):
         return f"{cell:z.{decimals}f}"
     return f"{cell:,}" if isinstance(cell, int) else plain(cell or "")

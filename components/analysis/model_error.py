@@ -1,4 +1,4 @@
-"""How a world ensemble's error compounds along logged actions, and whether U knows it."""
+"""Measure how a world ensemble's error compounds, and whether its uncertainty U tracks it."""
 
 from dataclasses import dataclass
 
@@ -13,21 +13,22 @@ from offbeat.components.world.ensemble import WorldEnsemble
 
 @dataclass
 class OpenLoop:
-    """Arrays [steps, episodes]: NaN past an episode's end, and infinite after an overflow."""
+    """Open-loop results [steps, episodes]: NaN past an episode's end, infinite after overflow."""
 
     error: np.ndarray  # the RMSE of the raw observation after each step
     uncertainty: np.ndarray  # U of that step
 
     def error_quantile(self, quantile: float) -> np.ndarray:
-        """By step, over the episodes that are still going."""
+        """Return a quantile of the error at each step, over the episodes still running."""
         return np.nanquantile(self.error, quantile, axis=1, method="inverted_cdf")
 
     def finite_pairs(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the uncertainties and errors of the steps where both are finite."""
         finite = np.isfinite(self.error) & np.isfinite(self.uncertainty)
         return self.uncertainty[finite], self.error[finite]
 
     def rank_correlation(self) -> float:
-        """Spearman's, between U and the error."""
+        """Return Spearman's correlation between the uncertainty and the error."""
         return float(spearmanr(*self.finite_pairs()).statistic)
 
 
@@ -35,9 +36,9 @@ class OpenLoop:
 def replay_open_loop(
     world: WorldEnsemble, transitions: TensorDictBase, episodes: int = 200
 ) -> OpenLoop:
-    """Feed logged actions to one member each, from an episode's first observation alone.
+    """Replay logged actions in the model from each episode's first observation alone.
 
-    Episodes are drawn without replacement, and the members take turns.
+    Episodes are drawn without replacement. Each uses one ensemble member, assigned in turn.
 
     Example:
         >>> from offbeat.components import load_dataset, record
@@ -53,14 +54,14 @@ def replay_open_loop(
     member = torch.arange(len(first))[:, None] % world.count
     results = torch.full((2, int(lengths.max()), len(first)), torch.nan, dtype=torch.float64)
     for time in range(results.shape[1]):
-        going = (time < lengths).nonzero()[:, 0]
-        rows = first[going] + time
-        inputs = {"observation": observation[going], "action": transitions["action"][rows]}
-        step = world(TensorDict(inputs | {"member": member[going]}, [len(going)]))
-        observation[going] = step["next", "observation"]
+        running = (time < lengths).nonzero()[:, 0]
+        rows = first[running] + time
+        inputs = {"observation": observation[running], "action": transitions["action"][rows]}
+        step = world(TensorDict(inputs | {"member": member[running]}, [len(running)]))
+        observation[running] = step["next", "observation"]
         known = transitions["next", "observed"][rows, 0]
-        miss = step["next", "observation"].double() - transitions["next", "observation"][rows]
-        values = torch.stack([miss.square().mean(1).sqrt(), step["uncertainty"][:, 0].double()])
-        results[:, time, going[known]] = torch.where(values.isnan(), torch.inf, values)[:, known]
+        residual = step["next", "observation"].double() - transitions["next", "observation"][rows]
+        values = torch.stack([residual.square().mean(1).sqrt(), step["uncertainty"][:, 0].double()])
+        results[:, time, running[known]] = torch.where(values.isnan(), torch.inf, values)[:, known]
     error, uncertainty = results[:, ~results[0].isnan().all(1)].numpy()
     return OpenLoop(error, uncertainty)

@@ -1,1 +1,1 @@
-"""What to know of a dataset before training on it."""
+"""Statistics of a dataset, to read before training on it."""

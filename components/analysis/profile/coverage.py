@@ -1,4 +1,4 @@
-"""Offbeat's own measures of a dataset's coverage, and the method that they suggest."""
+"""Offbeat's measures of a dataset's coverage, and the method that they suggest."""
 
 import torch
 from tensordict import TensorDictBase
@@ -17,36 +17,39 @@ OURS = (
 
 
 def action_coverage(transitions: TensorDictBase, scalers: Scalers) -> float | None:
-    """How much the actions vary in one and the same state: 0 for a fixed rule, 1 for uniform ones.
+    """Return how much actions vary given the state: 0 if deterministic, 1 if uniformly random.
 
-    It is the held-out error of a network that predicts the action, over the deviation of a uniform
-    draw within the limits. None if there are too few rows, or no action can vary.
+    This is the held-out RMSE of a behaviour-cloning network, divided by the standard deviation of a
+    uniform action within the limits. Returns None if there are too few rows, or no action can vary.
     """
     varies = scalers.action_high > scalers.action_low
     if len(transitions) < MIN_ROWS or not varies.any():
         return None
-    drawn = _draw(transitions)
-    observations = scalers.observation(drawn["observation"])
-    actions = scalers.action(drawn["action"])[:, varies]
-    held_out = len(drawn) // 5
+    sample = _subsample(transitions)
+    observations = scalers.observation(sample["observation"])
+    actions = scalers.action(sample["action"])[:, varies]
+    held_out = len(sample) // 5
 
-    def error(network: nn.Module, rows: Tensor | slice) -> Tensor:
+    def mean_squared_error(network: nn.Module, rows: Tensor | slice) -> Tensor:
         return (network(observations[rows]) - actions[rows]).square().mean(0)
 
     def batch_loss(network: nn.Module) -> Tensor:
-        return error(network, torch.randint(held_out, len(drawn), (256,))).mean()
+        return mean_squared_error(network, torch.randint(held_out, len(sample), (256,))).mean()
 
-    sizes, updates = (observations.shape[1], actions.shape[1]), min(1500, 200 + len(drawn) // 2)
+    sizes, updates = (observations.shape[1], actions.shape[1]), min(1500, 200 + len(sample) // 2)
     network = fit_small_network(sizes, batch_loss, updates)
-    variance = torch.minimum(error(network, slice(held_out)), actions.var(0))
+    variance = torch.minimum(mean_squared_error(network, slice(held_out)), actions.var(0))
     return (3 * variance).sqrt().clamp(max=1).mean().item()
 
 
 def state_dimensions(transitions: TensorDictBase, scalers: Scalers) -> float:
-    """In how many directions the standardised observations spread: (Σλ)² / Σλ²."""
-    observations = scalers.observation(_draw(transitions)["observation"]).double()
+    """Return the effective dimension of the standardised observations, (Σλ)² / Σλ².
+
+    λ are the eigenvalues of their second-moment matrix M.
+    """
+    observations = scalers.observation(_subsample(transitions)["observation"]).double()
     size = observations.shape[1]
-    # For a matrix M and random signs z, the mean of |Mz|² is Σλ². That spares wide data forming M.
+    # For random signs z, the mean of |Mz|² is Σλ², which avoids forming M for wide data.
     signs = torch.randint(2, (size, PROBES), generator=torch.Generator().manual_seed(0)) * 2 - 1
     probes = torch.eye(size) if size <= PROBES else signs / PROBES**0.5
     squares = (observations.T @ (observations @ probes.double())).square().sum()
@@ -54,7 +57,7 @@ def state_dimensions(transitions: TensorDictBase, scalers: Scalers) -> float:
 
 
 def suggest(score: float | None, coverage: float | None) -> tuple[str, str]:
-    """The method to try first, and why."""
+    """Return the method to try first, and the reason."""
     if score is not None and score < LOW_SCORE:
         return "neubay", f"the logged behaviour is poor (score under {LOW_SCORE:g})"
     if coverage is None:
@@ -65,6 +68,6 @@ def suggest(score: float | None, coverage: float | None) -> tuple[str, str]:
     return "swdg", f"the logged behaviour is narrow and {quality}, which calls for caution"
 
 
-def _draw(transitions: TensorDictBase) -> TensorDictBase:
+def _subsample(transitions: TensorDictBase) -> TensorDictBase:
     order = torch.randperm(len(transitions), generator=torch.Generator().manual_seed(0))
     return transitions[order[:MAX_ROWS]]

@@ -1,4 +1,4 @@
-"""What to know of a dataset before training on it."""
+"""Summarise a dataset: its episodes, columns, quality and coverage."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -14,13 +14,13 @@ from offbeat.components.envs.spaces import Spaces, logged_spaces
 from offbeat.components.envs.task import Task
 from offbeat.components.policies.scalers import Scalers
 
-NEAR_LIMIT = 0.01  # of an action's range
+NEAR_LIMIT = 0.01  # an action within this share of its range from a limit counts as saturated
 LISTED_ROWS = 100
 
 
 @dataclass(frozen=True)
 class Episodes:
-    """One entry for each. A return counts up to the first terminal row, or the step limit."""
+    """Per-episode statistics. A return counts up to the first terminal row, or the step limit."""
 
     returns: np.ndarray
     lengths: np.ndarray
@@ -28,18 +28,18 @@ class Episodes:
 
     @classmethod
     def of(cls, transitions: TensorDictBase, step_limit: int | None = None) -> Self:
-        following = transitions["next"]
-        ends = following["done"][:, 0].numpy()
+        next_step = transitions["next"]
+        ends = next_step["done"][:, 0].numpy()
         ids = np.asarray(transitions.get("episode", np.cumsum(ends) - ends))
         starts = np.flatnonzero(np.diff(ids, prepend=-1))
-        rewards = (following["reward"][:, 0] * is_first_attempt(transitions)).numpy()
+        rewards = (next_step["reward"][:, 0] * is_first_attempt(transitions)).numpy()
         lengths = np.diff(starts, append=len(ids))
         if step_limit:
             rewards[np.arange(len(ids)) - starts.repeat(lengths) >= step_limit] = 0
         return cls(
             np.add.reduceat(rewards, starts, dtype=float),
             lengths,
-            np.logical_or.reduceat(following["terminated"][:, 0].numpy(), starts),
+            np.logical_or.reduceat(next_step["terminated"][:, 0].numpy(), starts),
         )
 
 
@@ -48,7 +48,7 @@ def profile_dataset(
     reference: tuple[float, float] | None = None,
     spaces: Spaces | None = None,
 ) -> dict[str, Any]:
-    """What `offbeat inspect --json` prints.
+    """Return the summary of a dataset that `offbeat inspect --json` prints.
 
     Args:
         reference: the returns that score 0 and 100. Without them, quality has no scale.
@@ -64,12 +64,14 @@ def profile_dataset(
     episodes, spaces = Episodes.of(logged), spaces or logged_spaces(logged)
     scalers = Scalers(spaces.observation_size, spaces.action_low, spaces.action_high)
     scalers.standardize(logged["observation"])
-    observations = _columns(logged["observation"].numpy(), dataset.observation_names, "obs")
-    actions = _columns(logged["action"].numpy(), dataset.action_names, "action")
-    for place, column in enumerate(actions):
-        limits = (spaces.action_low[place], spaces.action_high[place])
-        column |= _saturation(logged["action"][:, place].numpy(), *map(float, limits))
-    (reward,) = _columns(logged["next", "reward"].numpy(), ["reward"], "")
+    observations = _column_statistics(
+        logged["observation"].numpy(), dataset.observation_names, "obs"
+    )
+    actions = _column_statistics(logged["action"].numpy(), dataset.action_names, "action")
+    for index, column in enumerate(actions):
+        limits = (spaces.action_low[index], spaces.action_high[index])
+        column |= _saturation(logged["action"][:, index].numpy(), *map(float, limits))
+    (reward,) = _column_statistics(logged["next", "reward"].numpy(), ["reward"], "")
     quality = _quality(Episodes.of(logged, spaces.step_limit), reference)
     coverage = measures.action_coverage(logged, scalers)
     method, reason = measures.suggest(quality["score"], coverage)
@@ -97,8 +99,8 @@ def profile_dataset(
             for column in (*observations, *actions, reward)
             if column["min"] == column["max"]
         ],
-        "jumps": _places(dataset, find_jumps(dataset)),
-        "breaks": _places(dataset, find_breaks(dataset)),
+        "jumps": _source_rows(dataset, find_jumps(dataset)),
+        "breaks": _source_rows(dataset, find_breaks(dataset)),
         "notes": dataset.notes,
         "questions": dataset.questions,
         "quality": quality,
@@ -111,11 +113,15 @@ def profile_dataset(
 
 
 def _quality(episodes: Episodes, reference: tuple[float, float] | None) -> dict[str, Any]:
-    """Episodes count by their lengths, as they do in a batch."""
-    typical = float(np.average(episodes.returns, weights=episodes.lengths))
-    best = np.sort(episodes.returns)[-max(1, len(episodes.returns) // 10) :]
-    score = Task("", reference).score(typical)
-    return {"score": score, "typical_return": typical, "best_tenth_return": float(best.mean())}
+    """Score the mean return, weighting episodes by length as a sampled batch does."""
+    typical_return = float(np.average(episodes.returns, weights=episodes.lengths))
+    best_tenth = np.sort(episodes.returns)[-max(1, len(episodes.returns) // 10) :]
+    score = Task("", reference).score(typical_return)
+    return {
+        "score": score,
+        "typical_return": typical_return,
+        "best_tenth_return": float(best_tenth.mean()),
+    }
 
 
 def _summary(values: np.ndarray) -> dict[str, float]:
@@ -124,16 +130,18 @@ def _summary(values: np.ndarray) -> dict[str, float]:
     return {"mean": float(values.mean())} | dict(zip(names, quantiles, strict=True))
 
 
-def _columns(values: np.ndarray, names: list[str] | None, prefix: str) -> list[dict[str, Any]]:
+def _column_statistics(
+    values: np.ndarray, names: list[str] | None, prefix: str
+) -> list[dict[str, Any]]:
     return [
         {
-            "name": names[place] if names else f"{prefix}_{place}",
+            "name": names[index] if names else f"{prefix}_{index}",
             "min": float(column.min()),
             "max": float(column.max()),
             "mean": float(column.mean(dtype=float)),
             "std": float(column.std(dtype=float)),
         }
-        for place, column in enumerate(values.T)
+        for index, column in enumerate(values.T)
     ]
 
 
@@ -146,8 +154,8 @@ def _saturation(actions: np.ndarray, low: float, high: float) -> dict[str, Any]:
     }
 
 
-def _places(dataset: OfflineDataset, transitions: np.ndarray) -> dict[str, Any]:
+def _source_rows(dataset: OfflineDataset, indices: np.ndarray) -> dict[str, Any]:
     return {
-        "count": len(transitions),
-        "rows": dataset.source_rows[transitions[:LISTED_ROWS]].tolist(),
+        "count": len(indices),
+        "rows": dataset.source_rows[indices[:LISTED_ROWS]].tolist(),
     }

@@ -1,1 +1,1 @@
-"""Estimating policies' returns from data alone, and choosing among them."""
+"""Off-policy evaluation: estimate policies' returns from data alone, and choose among them."""

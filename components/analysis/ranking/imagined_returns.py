@@ -1,9 +1,9 @@
-"""A policy's return, estimated from logged data alone by whole episodes in a world ensemble.
+"""Estimate a policy's return from logged data alone, by whole episodes in a world ensemble.
 
-The ensemble is believed only inside the data: where U is at most its threshold, and observations
-and actions are within their logged ranges. The estimate pays the least logged reward for every step
-outside. Two bounds believe nothing after the first such step, and fill the rest of the episode
-with the least and with the greatest logged reward.
+The ensemble is trusted only inside the data: where its uncertainty U is at most a threshold, and
+observations and actions are within their logged ranges. The estimate gives every step outside the
+minimum logged reward. A lower and an upper bound trust nothing from the first such step on, and
+fill the rest of the episode with the minimum and the maximum logged reward.
 """
 
 from dataclasses import dataclass
@@ -19,19 +19,19 @@ from offbeat.components.world.ensemble import WorldEnsemble
 from offbeat.components.world.imagined_env import AnyPolicy, AnyReward, Ending, ImaginedEnv
 from offbeat.components.world.termination import Rule
 
-MARGIN = 0.1  # of a column's logged range, on each side
+MARGIN = 0.1  # the share of a column's logged range that is allowed beyond each end
 
 
 @dataclass(frozen=True)
 class ImaginedReturn:
-    """`member_low` and `member_high` hold each member's mean of the two bounds."""
+    """A policy's estimated return, with each member's mean lower and upper bound."""
 
     estimate: float
-    imagined: float  # the model taken at its word, between the bounds
+    imagined: float  # the model's return with no penalty, clamped to the bounds
     member_low: list[float]
     member_high: list[float]
     leaves: float  # the share of episodes that leave the data
-    leaves_after: float | None  # the median of their steps before that
+    leaves_after: float | None  # the median number of steps before they leave
 
     @property
     def low(self) -> float:
@@ -43,15 +43,15 @@ class ImaginedReturn:
 
 
 class ImaginedEvaluation:
-    """Undiscounted returns from the logged first steps. Every policy gets the same draws.
+    """Estimates undiscounted returns by rollouts from the logged initial states.
 
-    An episode may last as long as the logged one that it starts as was allowed to. So its return
-    can be set beside `logged_return`, the mean of the logged ones.
+    Every policy gets the same random draws. A rollout has the time limit of the logged episode that
+    it starts from, so its return is comparable with `logged_return`, the mean logged return.
 
     Args:
-        threshold: the U above which a step is outside the data, such as `Calibration`'s.
+        threshold: the uncertainty above which a step is outside the data, such as `Calibration`'s.
         step_limit: a longer logged episode counts as several.
-        episodes: for each member.
+        episodes: the number of rollouts for each member.
         terminates, terminal_reward: as in `ImaginedEnv`.
 
     Example:
@@ -82,25 +82,27 @@ class ImaginedEvaluation:
         ends |= steps_since(ends.roll(1)) % step_limit == step_limit - 1
         logged["next", "done"] = ends[:, None]
         self._low, self._high = _extremes(logged["observation"], logged["next", "observation"])
-        self._actions = _widened(*_extremes(logged["action"]))
-        self._observations = _widened(self._low, self._high)
-        seen = logged["next", "observation"]
-        self._is_switch = ((seen == self._low) | (seen == self._high)).all(0)
-        # What a termination pays, it pays once.
+        self._action_range = _widened(*_extremes(logged["action"]))
+        self._observation_range = _widened(self._low, self._high)
+        next_observation = logged["next", "observation"]
+        at_extreme = (next_observation == self._low) | (next_observation == self._high)
+        self._is_switch = at_extreme.all(0)
+        # A terminal reward comes only once, so it has a separate range.
         rewards, is_terminal = logged["next", "reward"], logged["next", "terminated"]
-        self._pay, self._last_pay = _pay(rewards[~is_terminal]), _pay(rewards[is_terminal])
+        self._reward_range = _reward_range(rewards[~is_terminal])
+        self._terminal_range = _reward_range(rewards[is_terminal])
 
         first, last = ends.roll(1).nonzero()[:, 0], ends.nonzero()[:, 0]
-        self._limits = torch.zeros(len(ends), dtype=torch.int64)
+        self._time_limits = torch.zeros(len(ends), dtype=torch.int64)
         terminated = logged["next", "terminated"][last, 0]
-        self._limits[first] = _time_allowed(last - first + 1, terminated, step_limit, seed)
+        self._time_limits[first] = _draw_time_limits(last - first + 1, terminated, step_limit, seed)
         totals = logged["next", "reward"][:, 0].double().cumsum(0)[last]
         returns = totals.diff(prepend=totals.new_zeros(1))[is_first_attempt(logged)[first]]
-        self.logged_return, self.longest = returns.mean().item(), int(self._limits.max())
+        self.logged_return, self.longest = returns.mean().item(), int(self._time_limits.max())
         self.env = ImaginedEnv(
             world,
             logged,
-            *(own.tolist() for own in self._actions),
+            *(bound.tolist() for bound in self._action_range),
             step_limit=step_limit,
             terminates=terminates,
             terminal_reward=terminal_reward,
@@ -112,82 +114,93 @@ class ImaginedEvaluation:
         with torch.random.fork_rng(devices=[]), set_exploration_type(ExplorationType.DETERMINISTIC):
             torch.default_generator.manual_seed(self.seed)
             state = self.env.reset(TensorDict(batch_size=[self.count]))
-            member, limit = state["member"][:, 0], self._limits[state["start"][:, 0]]
-            cautious, imagined, believed, believed_steps, left = self._play(policy, state, limit)
+            member, limit = state["member"][:, 0], self._time_limits[state["start"][:, 0]]
+            pessimistic, imagined, trusted, steps, has_left = self._rollout(policy, state, limit)
 
-        least, most = (own * (limit - believed_steps) * left for own in self._pay)
+        min_rest, max_rest = (reward * (limit - steps) * has_left for reward in self._reward_range)
         if self.env.terminates is not None:  # the episode might end at once
-            least = least.clamp(max=0) + min(0, self._last_pay[0]) * left
-            most = most.clamp(min=0) + max(0, self._last_pay[1]) * left
-        low, high = believed + least, believed + most
-        members = [member == own for own in range(self.env.world_model.count)]
+            min_rest = min_rest.clamp(max=0) + min(0, self._terminal_range[0]) * has_left
+            max_rest = max_rest.clamp(min=0) + max(0, self._terminal_range[1]) * has_left
+        low, high = trusted + min_rest, trusted + max_rest
+        member_masks = [member == index for index in range(self.env.world_model.count)]
         return ImaginedReturn(
-            estimate=cautious.clamp(low, high).mean().item(),
+            estimate=pessimistic.clamp(low, high).mean().item(),
             imagined=imagined.clamp(low, high).mean().item(),
-            member_low=[low[own].mean().item() for own in members],
-            member_high=[high[own].mean().item() for own in members],
-            leaves=left.double().mean().item(),
-            leaves_after=believed_steps[left].quantile(0.5).item() if left.any() else None,
+            member_low=[low[mask].mean().item() for mask in member_masks],
+            member_high=[high[mask].mean().item() for mask in member_masks],
+            leaves=has_left.double().mean().item(),
+            leaves_after=steps[has_left].quantile(0.5).item() if has_left.any() else None,
         )
 
-    def _play(self, policy: AnyPolicy, state: TensorDictBase, limit: Tensor) -> tuple[Tensor, ...]:
-        """Each episode's two returns; its return and steps before it left; whether it did."""
-        cautious, imagined, believed, steps = torch.zeros(4, self.count, dtype=torch.float64)
+    def _rollout(
+        self, policy: AnyPolicy, state: TensorDictBase, limit: Tensor
+    ) -> tuple[Tensor, ...]:
+        """Run all episodes, and return five tensors with one entry for each.
+
+        They are the pessimistic return, the unpenalised return, the return and the number of steps
+        before leaving the data, and whether the episode left it.
+        """
+        pessimistic, imagined, trusted, steps = torch.zeros(4, self.count, dtype=torch.float64)
         running = torch.ones(self.count, dtype=torch.bool)
-        left = ~running
+        has_left = ~running
         while running.any():
             step = policy(state)
-            step["next"] = following = self.env.transition(step)
-            expected, ended = self._expected(step), following["terminated"][:, 0]
-            reward, outside = following["reward"][:, 0], self._is_outside(step, expected)
-            following["observation"] = self._without_stray_noise(following["observation"], expected)
-            least = torch.where(ended, self._last_pay[0], self._pay[0])
-            left |= running & outside
-            cautious += running * torch.where(outside, least, reward)
+            step["next"] = next_step = self.env.transition(step)
+            expected, terminated = self._mean_next_observation(step), next_step["terminated"][:, 0]
+            reward, outside = next_step["reward"][:, 0], self._is_outside(step, expected)
+            next_step["observation"] = self._constrain_noise(next_step["observation"], expected)
+            min_reward = torch.where(terminated, self._terminal_range[0], self._reward_range[0])
+            has_left |= running & outside
+            pessimistic += running * torch.where(outside, min_reward, reward)
             imagined += running * reward
-            believed += torch.where(running & ~left, reward, 0)
-            steps += running & ~left
-            running &= ~ended & (following["step_count"][:, 0] < limit)
+            trusted += torch.where(running & ~has_left, reward, 0)
+            steps += running & ~has_left
+            running &= ~terminated & (next_step["step_count"][:, 0] < limit)
             state = step_mdp(step)
-        return cautious, imagined, believed, steps, left
+        return pessimistic, imagined, trusted, steps, has_left
 
-    def _expected(self, step: TensorDictBase) -> Tensor:
-        """The next observation without noise, by each row's own member."""
+    def _mean_next_observation(self, step: TensorDictBase) -> Tensor:
+        """Return the noise-free next observation, predicted by each row's member."""
         world = self.env.world_model
         rows = step["member"][:, 0].argsort().view(world.count, -1)
         means: Tensor = world.expected(step["observation"][rows], step["action"][rows])
         return means.flatten(0, 1)[rows.flatten().argsort()]
 
     def _is_outside(self, step: TensorDictBase, expected: Tensor) -> Tensor:
-        following = step["next"]
-        unsure = following["uncertainty"] > self.threshold
-        outside: Tensor = (unsure | (following["ending"] == Ending.NON_FINITE))[:, 0]
+        next_step = step["next"]
+        uncertain = next_step["uncertainty"] > self.threshold
+        outside: Tensor = (uncertain | (next_step["ending"] == Ending.NON_FINITE))[:, 0]
         # Members can agree on a wrong extrapolation.
-        for own, (low, high) in ((step["action"], self._actions), (expected, self._observations)):
-            outside |= ((own < low) | (own > high)).any(-1)
+        checks = ((step["action"], self._action_range), (expected, self._observation_range))
+        for values, (low, high) in checks:
+            outside |= ((values < low) | (values > high)).any(-1)
         return outside
 
-    def _without_stray_noise(self, drawn: Tensor, expected: Tensor) -> Tensor:
-        """Gaussian noise would overfill a full tank, and leave a switch half on.
+    def _constrain_noise(self, sampled: Tensor, expected: Tensor) -> Tensor:
+        """Keep sampled observations within the logged range, and two-valued columns two-valued.
 
-        Only the mean may take an observation past its logged range.
+        Gaussian noise would overfill a full tank, or leave a switch half on. Only the predicted
+        mean may take an observation past its logged range.
         """
         low, high = self._low, self._high
-        switched = torch.where(low + (high - low) * torch.rand_like(drawn) < expected, high, low)
-        kept = drawn.clamp(low.fmin(expected), high.fmax(expected))
-        return torch.where(self._is_switch, switched, kept)
+        switched = torch.where(low + (high - low) * torch.rand_like(sampled) < expected, high, low)
+        clamped = sampled.clamp(low.fmin(expected), high.fmax(expected))
+        return torch.where(self._is_switch, switched, clamped)
 
 
-def _time_allowed(lengths: Tensor, terminated: Tensor, step_limit: int, seed: int) -> Tensor:
-    """A termination hides when an episode would have been cut off, so that step is drawn.
+def _draw_time_limits(lengths: Tensor, terminated: Tensor, step_limit: int, seed: int) -> Tensor:
+    """Return each episode's time limit: its length if truncated, and a draw if it terminated.
 
-    Its distribution is the Kaplan-Meier estimate from the episodes that were cut off.
+    A termination hides when the episode would have been truncated. The draw follows the
+    Kaplan-Meier estimate of that step from the truncated episodes.
     """
-    cut, ended = (own.bincount(minlength=step_limit + 1) for own in (lengths[~terminated], lengths))
-    at_risk = len(lengths) - ended.cumsum(0) + cut
-    goes_on = (1 - cut.double() / at_risk.clamp(min=1)).cumprod(0)
-    draws = torch.rand(len(lengths), generator=torch.Generator().manual_seed(seed))
-    drawn = torch.searchsorted(-goes_on, -draws * goes_on[lengths - 1])
+    truncations, ended = (
+        subset.bincount(minlength=step_limit + 1) for subset in (lengths[~terminated], lengths)
+    )
+    at_risk = len(lengths) - ended.cumsum(0) + truncations
+    survival = (1 - truncations.double() / at_risk.clamp(min=1)).cumprod(0)
+    uniform = torch.rand(len(lengths), generator=torch.Generator().manual_seed(seed))
+    drawn = torch.searchsorted(-survival, -uniform * survival[lengths - 1])
     return torch.where(terminated, drawn.clamp(max=step_limit), lengths)
 
 
@@ -201,5 +214,5 @@ def _widened(low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
     return low - margin, high + margin
 
 
-def _pay(rewards: Tensor) -> list[float]:
-    return [own.item() for own in rewards.aminmax()] if len(rewards) else [0.0, 0.0]
+def _reward_range(rewards: Tensor) -> list[float]:
+    return [bound.item() for bound in rewards.aminmax()] if len(rewards) else [0.0, 0.0]

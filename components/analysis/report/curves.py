@@ -1,4 +1,4 @@
-"""One dataset's learning, Q and horizon curves, as SVG."""
+"""Draw one dataset's learning, Q and horizon curves as SVG."""
 
 import io
 import warnings
@@ -37,7 +37,7 @@ STYLE: dict[Any, Any] = {
 
 
 def draw_curves(groups: Sequence[Group]) -> str | None:
-    """None if nothing has been logged yet."""
+    """Return the groups' curves as SVG text, or None if nothing has been logged yet."""
     runs = [run for group in groups for run in group.runs]
     titles = [title for title in PANELS if any(_curve(run, title) for run in runs)]
     titles = [title for title in titles if title != "Return" or "Score" not in titles]
@@ -55,7 +55,7 @@ def draw_curves(groups: Sequence[Group]) -> str | None:
             axes.spines[["top", "right"]].set_visible(False)
             for group, colour in zip(groups, colours, strict=True):
                 _draw_group(axes, group, title, colour)
-            _tame(axes)
+            _rescale_if_diverged(axes)
         figure.legend(
             [Line2D([], [], color=colour, linewidth=2) for colour in colours],
             [plain(group.method) for group in groups],
@@ -71,8 +71,8 @@ def draw_curves(groups: Sequence[Group]) -> str | None:
 
 def _colours(count: int) -> list[Any]:
     return [
-        mpl.colormaps["tab10"](own) if count <= 10 else mpl.colormaps["turbo"](own / count)
-        for own in range(count)
+        mpl.colormaps["tab10"](index) if count <= 10 else mpl.colormaps["turbo"](index / count)
+        for index in range(count)
     ]
 
 
@@ -81,9 +81,9 @@ def _curve(run: RunRecord, title: str) -> list[list[float]] | None:
 
 
 def _draw_group(axes: Any, group: Group, title: str, colour: Any) -> None:
-    for place, run in enumerate(group.runs):
+    for index, run in enumerate(group.runs):
         if curve := _curve(run, title):
-            dashes, alpha = (":", 0.9) if place in group.left_out else ("-", 0.35)
+            dashes, alpha = (":", 0.9) if index in group.left_out else ("-", 0.35)
             marker = "." if len(curve[0]) == 1 else None
             axes.plot(
                 *curve, linestyle=dashes, marker=marker, color=colour, linewidth=0.9, alpha=alpha
@@ -96,8 +96,8 @@ def _draw_group(axes: Any, group: Group, title: str, colour: Any) -> None:
         axes.axhline(group.published, color=colour, linestyle="--", linewidth=0.9)
 
 
-def _tame(axes: Any) -> None:
-    """One diverged run would flatten all the others."""
+def _rescale_if_diverged(axes: Any) -> None:
+    """Switch to a symlog axis if one diverged run would flatten all the other curves."""
     sizes = [np.abs(line.get_ydata()).max() for line in axes.lines if len(line.get_ydata())]
     if sizes and max(sizes) > max(1e4, 100 * min(sizes)):
         axes.set_yscale("symlog", linthresh=100)

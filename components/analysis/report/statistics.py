@@ -19,30 +19,31 @@ class Estimate:
 
 
 def mean_over_seeds(scores: ArrayLike) -> Estimate:
-    """With a percentile bootstrap interval.
+    """Return the mean score, with a percentile bootstrap interval.
 
     Example:
         >>> mean_over_seeds([1.0, 3.0])
         Estimate(value=2.0, low=1.0, high=3.0)
     """
-    return _bootstrap([scores], lambda drawn, _: drawn.mean(-1))
+    return _bootstrap([scores], lambda samples, _: samples.mean(-1))
 
 
 def interquartile_mean(scores: Sequence[ArrayLike]) -> Estimate:
-    """The mean of the middle half of all runs, from each dataset's scores by seed.
+    """Return the interquartile mean (IQM) of all runs, given each dataset's scores by seed.
 
-    Every dataset weighs the same, however many seeds it has. Each is resampled by itself.
+    Every dataset has equal weight, however many seeds it has. The bootstrap is stratified: it
+    resamples each dataset separately.
 
     Example:
         >>> interquartile_mean([[0.0], [2.0], [4.0], [100.0]])
         Estimate(value=3.0, low=None, high=None)
     """
 
-    def middle_half(drawn: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        order = drawn.argsort(-1)
-        above = weights[order].cumsum(-1)
-        inside = above.clip(0.25, 0.75) - (above - weights[order]).clip(0.25, 0.75)
-        return 2 * (np.take_along_axis(drawn, order, -1) * inside).sum(-1)
+    def middle_half(samples: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        order = samples.argsort(-1)
+        cumulative = weights[order].cumsum(-1)
+        overlap = cumulative.clip(0.25, 0.75) - (cumulative - weights[order]).clip(0.25, 0.75)
+        return 2 * (np.take_along_axis(samples, order, -1) * overlap).sum(-1)
 
     return _bootstrap(scores, middle_half)
 
@@ -50,12 +51,14 @@ def interquartile_mean(scores: Sequence[ArrayLike]) -> Estimate:
 def _bootstrap(
     strata: Sequence[ArrayLike], statistic: Callable[[np.ndarray, np.ndarray], np.ndarray]
 ) -> Estimate:
-    groups = [np.sort(np.asarray(own, float)) for own in strata]  # the order must not matter
-    weights = np.concatenate([np.full(len(own), 1 / len(own) / len(groups)) for own in groups])
+    groups = [np.sort(np.asarray(group, float)) for group in strata]  # the order must not matter
+    weights = np.concatenate(
+        [np.full(len(group), 1 / len(group) / len(groups)) for group in groups]
+    )
     value = float(statistic(np.concatenate(groups), weights))
     if min(map(len, groups)) < 2:
         return Estimate(value)
     rng = np.random.default_rng(0)
-    drawn = np.hstack([rng.choice(own, (RESAMPLES, len(own))) for own in groups])
-    low, high = np.quantile(statistic(drawn, weights), [(1 - LEVEL) / 2, (1 + LEVEL) / 2])
+    samples = np.hstack([rng.choice(group, (RESAMPLES, len(group))) for group in groups])
+    low, high = np.quantile(statistic(samples, weights), [(1 - LEVEL) / 2, (1 + LEVEL) / 2])
     return Estimate(value, float(low), float(high))

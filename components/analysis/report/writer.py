@@ -1,4 +1,4 @@
-"""Writing a report: one self-contained page, and the same tables as Markdown, CSV and LaTeX."""
+"""Write a report: one self-contained page, and the same tables as Markdown, CSV and LaTeX."""
 
 import base64
 import re
@@ -23,12 +23,16 @@ FIRST = 2  # tables that come before the curves
 
 
 def write_report(records: Sequence[RunRecord], folder: Path) -> dict[str, Table]:
-    """Fill `folder`, which must be new, empty or an earlier report. Returns the tables."""
-    _require_own(folder)
+    """Write a report into `folder` (new, empty or an earlier report), and return its tables."""
+    _require_empty_or_report(folder)
     groups, numbered = group_runs(records)
     tables = report_tables(groups, numbered)
     by_dataset = groupby(groups, key=lambda group: group.dataset)
-    curves = {name: svg for name, own in by_dataset if (svg := draw_curves(list(own)))}
+    curves = {
+        name: svg
+        for name, dataset_groups in by_dataset
+        if (svg := draw_curves(list(dataset_groups)))
+    }
     content = {
         PAGE: _html(list(tables.values()), curves),
         "report.md": _markdown(list(tables.values()), list(curves)),
@@ -47,7 +51,7 @@ def write_report(records: Sequence[RunRecord], folder: Path) -> dict[str, Table]
     return tables
 
 
-def _require_own(folder: Path) -> None:
+def _require_empty_or_report(folder: Path) -> None:
     if (folder / RECORDS).exists():
         load_records(folder / RECORDS)
     elif folder.is_file() or any(folder.glob("[!.]*")):
@@ -66,7 +70,8 @@ def _html(tables: list[Table], curves: dict[str, str]) -> str:
 
 def _markdown(tables: list[Table], datasets: list[str]) -> str:
     parts = [
-        f"## {own.title}\n\n{own.caption}\n\n{own.markdown()}" * bool(own.rows) for own in tables
+        f"## {table.title}\n\n{table.caption}\n\n{table.markdown()}" if table.rows else ""
+        for table in tables
     ]
     figures = "".join(
         f"\n### {markdown_text(name)}\n\n![Curves](curves-{number}.svg)\n"
