@@ -47,5 +47,5 @@ $(INSTALLED_CORE): pyproject.toml constraints.txt
 	touch $@
 
 $(INSTALLED): $(INSTALLED_CORE)
-	$(INSTALL) --editable ".[adroit,dev,minari,onnx,tensorboard,video]"
+	$(INSTALL) --editable ".[adroit,dev,minari,onnx,optuna,tensorboard,video]"
 	touch $@

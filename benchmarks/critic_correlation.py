@@ -22,16 +22,15 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import torch
-from omegaconf import DictConfig, OmegaConf
 from tensordict import TensorDictBase
 from torch import Tensor
 
 from offbeat.components import Batches, Hardware
 from offbeat.components.runs.problem import Problem
+from offbeat.components.runs.settings import assign
+from offbeat.components.runs.stored_runs import read_config
 from offbeat.components.training.checkpoints import Checkpoints
-from offbeat.pipelines.launch.launcher import typed
-from offbeat.pipelines.swdg import make_agent, spanning
-from offbeat.pipelines.swdg_settings import SWDGSettings
+from offbeat.pipelines import SWDG
 
 SETTLING = 200  # updates left out, in which Adam's momentum and the targets get used to the window
 
@@ -53,7 +52,7 @@ def mean_correlation(moves: Tensor, active: Tensor, inseparable: bool = False) -
 
 
 def train_on(
-    run: Path, settings: SWDGSettings, logged: TensorDictBase, updates: int
+    run: Path, settings: SWDG, logged: TensorDictBase, updates: int
 ) -> tuple[Tensor, Tensor]:
     """The moves of Q and the active critics, as `mean_correlation` takes them."""
     torch.manual_seed(0)
@@ -61,7 +60,7 @@ def train_on(
     probe = batches.sample()
     observation, action = probe["observation"], probe["action"]
     hardware = Hardware.choose("cpu", "fp32", compile=False)  # bfloat16 would round a move away
-    _, stepper = make_agent(settings, observation.shape[1], action.shape[1], hardware)
+    _, stepper = settings.make_learner(observation.shape[1], action.shape[1], hardware)
     with TemporaryDirectory() as folder:  # restoring tidies up, and the run may still be saving
         copy = shutil.copytree(run / "checkpoints", Path(folder, "checkpoints"))
         if not Checkpoints(copy, {"optimization_stepper": stepper}).restore():
@@ -88,9 +87,9 @@ def main() -> None:
     parser.add_argument("--updates", type=int, default=300)
     arguments = parser.parse_args()
     for run in arguments.runs:
-        settings = typed(DictConfig(OmegaConf.load(run / "config.yaml")), SWDGSettings)
+        assign(settings := SWDG(), read_config(run) or {})
         problem = Problem.load(settings.data, None)
-        logged = spanning(settings, problem.scalers()(problem.dataset[:]))
+        logged = settings.spanning(problem.scalers()(problem.dataset[:]))
         together = replace(settings, window=replace(settings.window, rate=1.0))
         own = everyone = train_on(run, settings, logged, arguments.updates)
         if together != settings:

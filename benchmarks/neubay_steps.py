@@ -10,11 +10,9 @@ from offbeat import components as parts
 from offbeat.components import devices
 from offbeat.components.envs.spaces import spaces_of
 from offbeat.components.kernels.cuda_graphs import Replayed
-from offbeat.components.runs.model_based import compile_rollouts
+from offbeat.components.runs.world_algorithm import prepare_for_rollouts
 from offbeat.components.training.hardware import has_bfloat16
-from offbeat.pipelines.launch.launcher import load_preset
-from offbeat.pipelines.neubay import make_agent
-from offbeat.pipelines.neubay_settings import NEUBAYSettings
+from offbeat.pipelines import NEUBAY
 from timing import Case, Tables, run, updating
 
 MODES = {
@@ -26,7 +24,7 @@ EPISODE_STEPS = (1000, 600, 300)  # the tapes are drawn from these
 
 
 def make_tables(preset: str, device: torch.device) -> Tables:
-    settings = load_preset("neubay", NEUBAYSettings, preset)
+    settings = NEUBAY.preset(preset)
     spaces = spaces_of(parts.find_task(str(settings.data.name)))
     sizes = (spaces.observation_size, spaces.action_size)
     logged = parts.load_dataset(parts.record(str(settings.data.name), steps=20_000))[:]
@@ -39,14 +37,14 @@ def make_tables(preset: str, device: torch.device) -> Tables:
 
     def agent_update(memory: str, hardware: parts.Hardware) -> Case:
         """Draws a tape, then steps the critic, its target, the actor and the temperature."""
-        own = load_preset("neubay", NEUBAYSettings, preset, [f"memory={memory}"])
+        own = NEUBAY.preset(preset, *[f"memory={memory}"])
         buffer = parts.TapeBuffer(10_000, *sizes, settings.train.batch_size)
         for steps in EPISODE_STEPS:
             episode = logged[:steps].set(("next", "done"), torch.zeros(steps, 1).bool())
             buffer.extend(
                 episode.set(("next", "observation"), logged["observation"][1 : steps + 1])
             )
-        _, stepper = make_agent(own, *sizes, hardware)
+        _, stepper = own.make_learner(*sizes, hardware)
         buffer.append_transform(partial(devices.send, device=device))
         return updating(stepper, buffer, hardware.captures and memory == "lru")
 
@@ -58,13 +56,13 @@ def make_tables(preset: str, device: torch.device) -> Tables:
     def imagined_step(hardware: parts.Hardware) -> Case:
         """The policy, every member's prediction for U, and the endings, for a full batch."""
         world = make_world(settings.world.elites, hardware).requires_grad_(False)
-        compile_rollouts(world, hardware)
+        prepare_for_rollouts(world, hardware)
         limits, rule = (
             (spaces.action_low, spaces.action_high),
             parts.termination_rule(str(settings.data.name)),
         )
         env = parts.ImaginedEnv(world, logged, *limits, step_limit=1000, terminates=rule)
-        actor, _ = make_agent(settings, *sizes, hardware)
+        actor, _ = settings.make_learner(*sizes, hardware)
         policy = parts.RecurrentPolicy(
             actor, parts.Scalers(sizes[0], *limits).to(device), deterministic=False
         )

@@ -18,19 +18,17 @@ from unittest import mock
 import torch
 
 from offbeat import components as parts
+from offbeat import train
 from offbeat.components.training.capture import CapturedStepper
-from offbeat.pipelines import neubay, swdg
-from offbeat.pipelines.launch.launcher import load_preset
-from offbeat.pipelines.launch.origin import Command
+from offbeat.pipelines import NEUBAY, SWDG
 
 UPDATES, SKIPPED = 300, 20
-BRIEF = {"swdg": [], "neubay": ["world.members=5", "world.elites=5", "world.max_epochs=1"]}
+BRIEF = {"swdg": [], "neubay": ["world.members=5", "world.elites=5", "world.max_epochs=2"]}
 
 
 def main() -> None:
     pipeline, preset, *overrides = sys.argv[1:]
-    recipe: Any = {"swdg": swdg, "neubay": neubay}[pipeline]
-    schema = getattr(recipe, f"{pipeline.upper()}Settings")
+    algorithm: Any = {"swdg": SWDG, "neubay": NEUBAY}[pipeline]
     calls: dict[str, list[tuple[float, float, Any]]] = defaultdict(list)
 
     def timed(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -57,8 +55,8 @@ def main() -> None:
                     mock.patch.object(owner, method, timed(name, getattr(owner, method)))
                 )
         brief = [f"train.updates={UPDATES}", "data.random_steps=20000", f"run_dir={folder}"]
-        settings = load_preset(pipeline, schema, preset, [*BRIEF[pipeline], *brief, *overrides])
-        recipe.train(settings, Command())
+        settings = algorithm.preset(preset, *BRIEF[pipeline], *brief, *overrides)
+        train(settings)
 
     steady = calls["update"][SKIPPED:]
     update = sum(seconds for _, seconds, _ in steady[:-1]) / (len(steady) - 1)

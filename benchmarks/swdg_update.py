@@ -7,9 +7,7 @@ from tensordict import TensorDictBase
 
 from offbeat.components import Batches, Hardware, load_dataset, record
 from offbeat.components.training.hardware import has_bfloat16
-from offbeat.pipelines.launch.launcher import load_preset
-from offbeat.pipelines.swdg import make_agent
-from offbeat.pipelines.swdg_settings import SWDGSettings
+from offbeat.pipelines import SWDG
 from plain_edac import PlainEDAC
 from timing import Case, Tables, run, updating
 
@@ -29,8 +27,8 @@ def random_steps(task: str | None) -> TensorDictBase:
 
 def setting(
     preset: str, overrides: str, device: torch.device
-) -> tuple[SWDGSettings, Batches, tuple[int, int]]:
-    settings = load_preset("swdg", SWDGSettings, preset, ["precision=fp32", *overrides.split()])
+) -> tuple[SWDG, Batches, tuple[int, int]]:
+    settings = SWDG.preset(preset, *["precision=fp32", *overrides.split()])
     logged = random_steps(settings.data.name)
     sizes = (logged["observation"].shape[1], logged["action"].shape[1])
     return settings, Batches(logged, settings.train.batch_size, device=device), sizes
@@ -51,7 +49,7 @@ def plain(preset: str, device: torch.device) -> Case:
 def ours(preset: str, overrides: str, device: torch.device) -> Case:
     settings, batches, sizes = setting(preset, overrides, device)
     hardware = Hardware.choose(str(device), settings.precision, settings.compile is not False)
-    return updating(make_agent(settings, *sizes, hardware)[1], batches, hardware.captures)
+    return updating(settings.make_learner(*sizes, hardware)[1], batches, hardware.captures)
 
 
 def make_tables(preset: str, device: torch.device) -> Tables:

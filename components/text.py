@@ -1,5 +1,6 @@
 """Showing users' text, such as a column's name, on a terminal."""
 
+import json
 import re
 
 # Control characters other than tabs and line feeds, marks that reorder text, and undecodable bytes.
@@ -14,3 +15,8 @@ def printable(text: str) -> str:
         level\x1b[2J
     """
     return UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def show(value: object) -> str:
+    """Return a setting's value as it is written on a command line."""
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))

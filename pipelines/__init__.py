@@ -1,1 +1,5 @@
-"""The commands. Each only assembles components."""
+"""Offbeat's own algorithms, its commands and its presets. Each name is imported on first use."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,7 +1,13 @@
-"""The NEUBAY paper's bandit: python pipelines/neubay.py --config-name bandit"""
+"""The bandit of the NEUBAY paper: python pipelines/neubay.py --config-name bandit
 
-from dataclasses import replace
+The log pulls only one of two arms. A recurrent double DQN, trained in an ensemble that is unsure of
+the other arm, learns to try it and to keep to whichever pays more. See docs/neubay.md.
+"""
+
+import copy
+from dataclasses import astuple, dataclass, replace
 from functools import partial
+from typing import Any, ClassVar
 
 import torch
 from tensordict.nn import TensorDictSequential
@@ -10,75 +16,139 @@ from torchrl.data import OneHot
 from torchrl.modules import EGreedyModule
 from torchrl.objectives import SoftUpdate
 
+from offbeat import Agent, Run, command_line, load_dataset
 from offbeat.components import (
+    Data,
+    Encoder,
+    Eval,
     GradientStepper,
+    ImaginedBatches,
     ImaginedEnv,
+    Network,
+    OfflineDataset,
     RecurrentDQNLoss,
     RecurrentPolicy,
     RecurrentQNetwork,
-    load_dataset,
+    Rounds,
+    SettingError,
+    Train,
+    World,
+    WorldAlgorithm,
+    WorldEnsemble,
+    section,
+    setting,
+    stream_seed,
 )
 from offbeat.components.analysis.bandit import draw_bandit, returns_per_pull
 from offbeat.components.envs.bandit import bandit_log
-from offbeat.components.envs.tasks import BANDIT_PULLS
-from offbeat.components.runs import model_based as imagining
-from offbeat.components.runs.run import start
-from offbeat.components.training.seeds import stream_seed
-from offbeat.pipelines.launch.origin import Command
-from offbeat.pipelines.neubay_settings import BanditSettings
-
-KEPT_WHEN = {"criterion": "nll", "min_gain": 0.001}
+from offbeat.components.envs.tasks import BANDIT, BANDIT_PULLS
 
 
-def train(settings: BanditSettings, command: Command) -> None:
-    dataset = load_dataset(bandit_log())
-    dataset.source = replace(dataset.source, name="pulls of the bandit's first arm")
-    with start(settings, command, dataset, imagining.reused_world(settings)) as experiment:
-        if experiment.results.report_if_finished():
-            return
-        hardware, spaces = experiment.hardware, experiment.spaces
-        imagining.require_room(experiment, settings, sum(settings.head.hidden), BANDIT_PULLS)
-        world = imagining.obtain_world(
-            experiment, settings, 0, standardize=False, stopping=KEPT_WHEN
+@dataclass
+class Head(Network):
+    decay: bool = True  # the learning rates fall to 0 on a cosine over `train.updates`
+
+
+@dataclass
+class Exploration:
+    """ε falls from 1 to `final` over `updates`."""
+
+    final: float = setting(0.1, low=0, high=1)
+    updates: int = setting(500, low=1)
+
+
+@dataclass(kw_only=True)
+class Bandit(WorldAlgorithm):
+    """The paper's bandit agent, with a smaller network that learns faster."""
+
+    data: Data = section(Data, name=BANDIT, standardize=False)
+    train: Train = section(Train, updates=5000, batch_size=1000)
+    eval: Eval = section(Eval, every=1000, episodes=20)
+    world: World = section(
+        World, hidden=[16, 16], weight_decay=1e-4, batch_size=128, max_epochs=500
+    )
+    rollouts: Rounds = section(Rounds, update_ratio=0.01, buffer_rows=1_000_000)
+    memory: str = setting("lstm", choices=("lstm", "lru", "none"))
+    gamma: float = setting(0.99, low=0, high=1)
+    tau: float = setting(0.03, above=0, high=1)  # the Polyak rate
+    max_grad_norm: float = setting(1.0, above=0)
+    huber_threshold: float = setting(100.0, above=0)
+    initial_value: float = 48.0  # of Q: about the log's mean reward / (1 − γ)
+    encoder: Encoder = section(Encoder, width=32, lr=1e-3)
+    head: Head = section(Head, hidden=[32, 32], lr=1e-3)
+    exploration: Exploration = section(Exploration)
+
+    published_presets: ClassVar = "neubay"
+
+    def build(self, run: Run) -> Agent:
+        torch.manual_seed(stream_seed(self.seed, "agent"))  # apart from the world model's stream
+        encoder = self.encoder.build(self.memory, run.observation_size, run.action_size)
+        network = RecurrentQNetwork(encoder, self.head.hidden, self.initial_value).to(run.device)
+        loss = RecurrentDQNLoss(network, self.gamma, self.huber_threshold)
+        adam = torch.optim.Adam(network.parameter_groups(self.head.lr, self.encoder.lr), fused=True)
+        decay = [CosineAnnealingLR(adam, self.train.updates)] if self.head.decay else []
+        arms, (final, updates) = (
+            OneHot(run.action_size, dtype=torch.float32),
+            astuple(self.exploration),
         )
-        if settings.world.only:
-            return
-        env = ImaginedEnv(
-            world,
-            dataset[:],
-            spaces.action_low,
-            spaces.action_high,
-            step_limit=BANDIT_PULLS,
-            penalty=settings.rollouts.penalty,
-            from_first_step=True,
-        )
-
-        encoder = imagining.make_encoder(settings, spaces.observation_size, spaces.action_size)
-        network = RecurrentQNetwork(encoder, settings.head.hidden, settings.initial_value)
-        network.to(hardware.device)
-        loss = RecurrentDQNLoss(network, settings.gamma, settings.huber_threshold)
-        groups = network.parameter_groups(settings.head.lr, settings.encoder.lr)
-        adam = torch.optim.Adam(groups, fused=True)
-        decay = [CosineAnnealingLR(adam, settings.train.updates)] if settings.head.decay else []
-        arms, exploration = OneHot(spaces.action_size, dtype=torch.float32), settings.exploration
-        epsilon = EGreedyModule(
-            arms, 1.0, exploration.final, exploration.updates, device=env.device
-        )
+        epsilon = EGreedyModule(arms, 1.0, final, updates, device=run.device)
         stepper = GradientStepper(
             loss,
             [adam],
-            after=[SoftUpdate(loss, tau=settings.tau), epsilon, *decay],
-            max_grad_norm=settings.max_grad_norm,
-            compile=hardware.compile,
+            after=[SoftUpdate(loss, tau=self.tau), epsilon, *decay],
+            max_grad_norm=self.max_grad_norm,
+            compile=run.hardware.compile,
+        )
+        greedy = RecurrentPolicy(network, copy.deepcopy(run.scalers).to(run.device))
+        return Agent(
+            network,
+            stepper,
+            partial(self._imagined_pulls, run, TensorDictSequential(greedy, epsilon)),
+            probe=partial(returns_per_pull, seed=stream_seed(self.seed, "evaluation")),
+            on_finish=partial(self._draw, run),
         )
 
-        scalers = experiment.scalers().to(hardware.device)
-        policy = RecurrentPolicy(network, scalers, **experiment.problem.labels)
-        explorer = TensorDictSequential(policy, epsilon)
-        batches = imagining.imagined_batches(experiment, settings, env, explorer, scalers)
-        probe = partial(returns_per_pull, seed=stream_seed(settings.seed, "evaluation"))
-        health = experiment.health(scalers, settings.gamma, alpha=0)
-        result = experiment.train(stepper, batches, policy, health, probe)
+    def own_dataset(self) -> OfflineDataset:
+        dataset = load_dataset(bandit_log())
+        dataset.source = replace(dataset.source, name="pulls of the bandit's first arm")
+        return dataset
+
+    def _reward_model(self, run: Run) -> WorldEnsemble:
+        stopping = {"criterion": "nll", "min_gain": 0.001}
+        return self.world_model(run, has_state=False, standardize=False, stopping=stopping)
+
+    def _imagined_pulls(self, run: Run, explorer: TensorDictSequential) -> ImaginedBatches | None:
+        self.require_room(run, BANDIT_PULLS)
+        world, spaces = self._reward_model(run), run.problem.spaces
+        if self.world.only:
+            return None
+        env = ImaginedEnv(
+            world,
+            run.dataset[:],
+            spaces.action_low,
+            spaces.action_high,
+            step_limit=BANDIT_PULLS,
+            penalty=self.rollouts.penalty,
+            from_first_step=True,
+        )
+        return self.batches_from(run, env, explorer, tapes=self.memory != "none")
+
+    def _draw(self, run: Run, result: dict[str, Any]) -> None:
         if result["probe"]:
-            label = f"penalty {settings.rollouts.penalty:g}"
-            draw_bandit(world, {label: [result["probe"]]}, experiment.folder.path / "bandit.png")
+            returns = {f"penalty {self.rollouts.penalty:g}": [result["probe"]]}
+            draw_bandit(self._reward_model(run), returns, run.folder.path / "bandit.png")
+
+    def method_name(self) -> str:
+        return "NEUBAY"
+
+    def operational(self) -> set[str]:
+        return super().operational() - ({"train.updates"} if self.head.decay else set())
+
+    def check(self) -> None:
+        super().check()
+        if self.data.path or self.data.random_steps or self.data.name != BANDIT:
+            raise SettingError("The bandit makes its own log, so leave the data settings alone.")
+
+
+if __name__ == "__main__":
+    command_line(Bandit)

@@ -1,15 +1,22 @@
-"""The `offbeat` command, which hands its arguments to one of the pipelines."""
+"""The `offbeat` command, which hands its arguments to an algorithm or a subcommand."""
 
 import argparse
 import importlib
 import sys
+from functools import partial
 from importlib.metadata import version
 
+import offbeat
+from offbeat import pipelines
 from offbeat.pipelines.commands.console import console
 
-COMMANDS = {
-    "swdg": "train SWDG, EDAC or SAC-N",
-    "neubay": "train NEUBAY",
+# Each command's purpose, and its algorithms in `offbeat.pipelines`.
+ALGORITHMS = {
+    "swdg": ("train SWDG, EDAC or SAC-N", ["SWDG"]),
+    "neubay": ("train NEUBAY", ["NEUBAY", "Bandit"]),
+}
+COMMANDS = {name: purpose for name, (purpose, _) in ALGORITHMS.items()} | {
+    "train": "train an algorithm of your own",
     "inspect": "describe a dataset, and suggest a method",
     "record": "record a replica of a dataset",
     "evaluate": "score a saved policy, and film it",
@@ -18,7 +25,7 @@ COMMANDS = {
     "export": "write a policy as ONNX or .pt2",
     "diagnose": "draw a world model's error and uncertainty",
 }
-MODULES = {"swdg": "swdg", "neubay": "neubay", "inspect": "commands.inspect_data"}
+MODULES = {"inspect": "inspect_data"}  # a script called inspect.py would hide Python's own
 
 
 def main() -> None:
@@ -31,7 +38,14 @@ def main() -> None:
 
     sys.argv = [f"offbeat {command}", *sys.argv[2:]]
     with console():  # importing PyTorch takes long enough for a Ctrl-C
-        pipeline = importlib.import_module(
-            f"offbeat.pipelines.{MODULES.get(command, 'commands.' + command)}"
-        )
-    pipeline.main()
+        if command in ALGORITHMS:
+            algorithms = [getattr(pipelines, name) for name in ALGORITHMS[command][1]]
+            run = partial(offbeat.command_line, *algorithms)
+        else:
+            module = MODULES.get(command, command)
+            run = importlib.import_module(f"offbeat.pipelines.commands.{module}").main
+    run()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,115 +1,132 @@
-"""Train NEUBAY: python pipelines/neubay.py --config-name hopper_medium"""
+"""NEUBAY: python pipelines/neubay.py --config-name hopper_medium
 
-import math
+Ni et al. (arXiv 2512.04341) treat a world ensemble as a posterior over worlds, and train a policy
+with memory on long rollouts in it, with no penalty for leaving the data. See docs/neubay.md.
+"""
+
+from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torchrl.objectives import SoftUpdate
 
+from offbeat import Agent, Run, command_line
 from offbeat.components import (
     CosineDecay,
+    Data,
+    Encoder,
+    Eval,
     Hardware,
-    ImaginedEnv,
+    ModelBased,
+    Network,
     NEUBAYLoss,
     Phase,
     PhasedStepper,
     RecurrentActor,
     RecurrentCritic,
-    RecurrentPolicy,
-    WorldEnsemble,
+    SettingError,
+    Temperature,
+    Train,
+    section,
+    setting,
+    stream_seed,
 )
-from offbeat.components.runs import model_based as imagining
-from offbeat.components.runs import termination_choice as endings
-from offbeat.components.runs.run import Experiment, start
-from offbeat.components.world.termination import Rule
-from offbeat.pipelines import bandit
-from offbeat.pipelines.launch.launcher import launch
-from offbeat.pipelines.launch.origin import Command
-from offbeat.pipelines.neubay_settings import BanditSettings, NEUBAYSettings
+from offbeat.pipelines import Bandit
 
 
-def train(settings: NEUBAYSettings, command: Command) -> None:
-    inputs = imagining.reused_world(settings) | endings.own_rule(settings)
-    may_terminate = settings.rollouts.termination not in (None, "never")
-    with start(settings, command, inputs=inputs, may_terminate=may_terminate) as experiment:
-        if experiment.results.report_if_finished():
-            return
-        problem = experiment.problem
-        sizes = (problem.spaces.observation_size, problem.spaces.action_size)
-        units = settings.critics.count * sum(settings.critics.hidden) + sum(settings.actor.hidden)
-        imagining.require_room(experiment, settings, units, endings.step_limit(problem, settings))
-        rule = endings.choose_rule(problem, settings.rollouts.termination)
-        world = imagining.obtain_world(experiment, settings, sizes[0])
-        if settings.world.only:
-            return
-        scalers = experiment.scalers(may_terminate=rule is not None).to(experiment.hardware.device)
-        env = make_imagined_env(experiment, settings, world, rule, scalers.reward_scale.item())
-
-        actor, stepper = make_agent(settings, *sizes, experiment.hardware)
-        explorer = RecurrentPolicy(actor, scalers, deterministic=False)
-        batches = imagining.imagined_batches(experiment, settings, env, explorer, scalers)
-        policy = RecurrentPolicy(actor, scalers, **problem.labels)
-        alpha = settings.temperature.initial
-        health = experiment.health(scalers, settings.gamma, alpha, env.step_limit)
-        experiment.train(stepper, batches, policy, health, capture=settings.memory != "lstm")
+@dataclass
+class Actor(Network):
+    decay: bool = True  # the learning rates fall to 0 on a cosine over `train.updates`
 
 
-def make_imagined_env(
-    experiment: Experiment,
-    settings: NEUBAYSettings,
-    world: WorldEnsemble,
-    rule: Rule | None,
-    reward_scale: float,
-) -> ImaginedEnv:
-    problem, rollouts = experiment.problem, settings.rollouts
-    calibration = imagining.calibrate(experiment, world, rollouts.quantile)
-    return ImaginedEnv(
-        world,
-        problem.dataset[:],
-        problem.spaces.action_low,
-        problem.spaces.action_high,
-        step_limit=endings.step_limit(problem, settings),
-        cut_long=problem.is_benchmark and rollouts.step_limit is None,
-        terminates=rule,
-        terminal_reward=endings.terminal_reward(problem),
-        threshold=calibration.threshold if rollouts.horizon is None else math.inf,
-        horizon=rollouts.horizon,
-        penalty=rollouts.penalty * reward_scale / (calibration.mean or 1),  # one member has U = 0
-    )
+@dataclass
+class Critics(Network):
+    count: int = setting(10, low=1)  # heads on one encoder
+    sampled: int = setting(2, low=1)  # of them give each target
 
 
-def make_agent(
-    settings: NEUBAYSettings, observation_size: int, action_size: int, hardware: Hardware
-) -> tuple[RecurrentActor, PhasedStepper]:
-    sizes, critics, dtype = (observation_size, action_size), settings.critics, hardware.hidden_dtype
-    actor = RecurrentActor(imagining.make_encoder(settings, *sizes, dtype), settings.actor.hidden)
-    encoder = imagining.make_encoder(settings, *sizes, dtype)
-    critic = RecurrentCritic(encoder, critics.count, critics.hidden, dtype)
-    loss = NEUBAYLoss(
-        actor.to(hardware.device),
-        critic.to(hardware.device),
-        real_weight=settings.real_weight,
-        gamma=settings.gamma,
-        sampled_heads=critics.sampled,
-        alpha=settings.temperature.initial,
-        target_entropy=settings.temperature.target_entropy,
-    )
-    encoder_lr = settings.encoder.lr
-    critic_adam = torch.optim.Adam(critic.parameter_groups(critics.lr, encoder_lr), fused=True)
-    actor_adam = torch.optim.Adam(actor.parameter_groups(settings.actor.lr, encoder_lr), fused=True)
-    unclipped_alpha = {"params": [loss.log_alpha], "clip": False}
-    alpha_adam = torch.optim.Adam([unclipped_alpha], settings.temperature.lr, fused=True)
-    decay = [CosineDecay(actor_adam, settings.train.updates)] if settings.actor.decay else []
-    clip = settings.max_grad_norm
-    phases = [
-        Phase(loss.qvalue_loss, [critic_adam], [SoftUpdate(loss, tau=settings.tau)], clip),
-        Phase(loss.actor_loss, [actor_adam, alpha_adam], decay, clip),
-    ]
-    return actor, PhasedStepper(loss, phases, shared=loss.with_policy, compile=hardware.compile)
+@dataclass(kw_only=True)
+class NEUBAY(ModelBased):
+    """Soft actor-critic with memory, on imagined rollouts. The defaults are the paper's."""
 
+    data: Data = section(Data, standardize=False)
+    train: Train = section(Train, updates=2_000_000, batch_size=2048)  # the rows of a tape
+    eval: Eval = section(Eval, every=20_000, episodes=20)
+    memory: str = setting("lstm", choices=("lstm", "lru", "none"))  # the paper's is the LRU
+    gamma: float = setting(0.99, low=0, high=1)
+    tau: float = setting(0.005, above=0, high=1)  # the Polyak rate
+    real_weight: float = setting(0.5, low=0, high=1)  # w, the real steps' share of each loss
+    max_grad_norm: float = setting(1000.0, above=0)
+    encoder: Encoder = section(Encoder)
+    actor: Actor = section(Actor, lr=1e-4)
+    critics: Critics = section(Critics, lr=1e-4)
+    temperature: Temperature = section(Temperature, initial=0.2, lr=1e-4)
 
-def main() -> None:
-    launch("neubay", {NEUBAYSettings: train, BanditSettings: bandit.train})
+    published_presets: ClassVar = "neubay"
+    usual_choices: ClassVar = {"size": "paper", "recipe": "paper"}
+
+    def build(self, run: Run) -> Agent:
+        run.require_memory(self.memory_needed(), "Lower train.batch_size or the widths.")
+        torch.manual_seed(stream_seed(self.seed, "agent"))  # apart from the world model's stream
+        actor, stepper = self.make_learner(run.observation_size, run.action_size, run.hardware)
+        return Agent(
+            actor,
+            stepper,
+            lambda: self.imagined_batches(run, actor, tapes=self.memory != "none"),
+            capture=self.memory != "lstm",  # whose shapes depend on the episodes' lengths
+        )
+
+    def make_learner(
+        self, observation_size: int, action_size: int, hardware: Hardware
+    ) -> tuple[RecurrentActor, PhasedStepper]:
+        """Return the actor, and the stepper that trains it."""
+        encoding = (self.memory, observation_size, action_size, hardware.hidden_dtype)
+        actor = RecurrentActor(self.encoder.build(*encoding), self.actor.hidden)
+        heads = (self.critics.count, self.critics.hidden, hardware.hidden_dtype)
+        critic = RecurrentCritic(self.encoder.build(*encoding), *heads)
+        loss = NEUBAYLoss(
+            actor.to(hardware.device),
+            critic.to(hardware.device),
+            real_weight=self.real_weight,
+            gamma=self.gamma,
+            sampled_heads=self.critics.sampled,
+            alpha=self.temperature.initial,
+            target_entropy=self.temperature.target_entropy,
+        )
+
+        critic_groups = critic.parameter_groups(self.critics.lr, self.encoder.lr)
+        actor_groups = actor.parameter_groups(self.actor.lr, self.encoder.lr)
+        alpha_group = {"params": [loss.log_alpha], "lr": self.temperature.lr, "clip": False}
+        critic_adam, actor_adam, alpha_adam = (
+            torch.optim.Adam(groups, fused=True)
+            for groups in (critic_groups, actor_groups, [alpha_group])
+        )
+        decay = [CosineDecay(actor_adam, self.train.updates)] if self.actor.decay else []
+        clip = self.max_grad_norm
+        phases = [
+            Phase(loss.qvalue_loss, [critic_adam], [SoftUpdate(loss, tau=self.tau)], clip),
+            Phase(loss.actor_loss, [actor_adam, alpha_adam], decay, clip),
+        ]
+        return actor, PhasedStepper(loss, phases, shared=loss.with_policy, compile=hardware.compile)
+
+    def memory_needed(self) -> int:
+        """Return the bytes that the agent's training takes at its peak, roughly."""
+        width = self.encoder.width
+        units = self.critics.count * sum(self.critics.hidden) + sum(self.actor.hidden) + 16 * width
+        # Weights are held about 15 times: gradients, moments, targets and checkpoints.
+        return 4 * units * (15 * width + 4 * self.train.batch_size)
+
+    def operational(self) -> set[str]:
+        return super().operational() - ({"train.updates"} if self.actor.decay else set())
+
+    def check(self) -> None:
+        super().check()
+        if self.critics.sampled > self.critics.count:
+            raise SettingError(
+                f"critics.sampled={self.critics.sampled} is more than "
+                f"critics.count={self.critics.count}."
+            )
 
 
 if __name__ == "__main__":
-    main()
+    command_line(NEUBAY, Bandit)  # the preset `bandit` has an algorithm of its own

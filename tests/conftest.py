@@ -1,4 +1,5 @@
 import os
+import shutil
 import socket
 from pathlib import Path
 
@@ -27,6 +28,7 @@ def offline(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def seeded_in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", os.environ.get("PYTHONPATH", ""))  # `offbeat train` adds to it
     torch.manual_seed(0)
 
 
@@ -36,6 +38,17 @@ def shared():
     if not (folder / "d4rl").is_dir():
         pytest.skip("needs samples of the real D4RL files: set OFFBEAT_TEST_DATA")
     return folder
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    """A copy of the working tree, without what a build or a run has left there."""
+    ignored = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "dist")
+
+    def ignore(folder, names):
+        return ignored(folder, names) | ({"runs"} if Path(folder) == ROOT else set())
+
+    return shutil.copytree(ROOT, tmp_path / "checkout", symlinks=True, ignore=ignore)
 
 
 def pytest_runtest_setup(item):

@@ -25,14 +25,12 @@ def run(*command, cwd=None, env=None):
 
 
 @pytest.fixture
-def repository(tmp_path):
+def repository(checkout):
     """A git repository of the working tree as it is now."""
-    ignored = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "dist", "runs")
-    folder = shutil.copytree(ROOT, tmp_path / "repository", symlinks=True, ignore=ignored)
     author = ("-c", "user.name=test", "-c", "user.email=test@example.com")
     for arguments in (["init"], ["add", "."], [*author, "commit", "-m", "Test"]):
-        run("git", *arguments, cwd=folder)
-    return folder
+        run("git", *arguments, cwd=checkout)
+    return checkout
 
 
 def admitted(specifiers, major):

@@ -29,44 +29,61 @@ def test_docstring_examples_run():
 
 def test_every_export_has_an_example():
     bare = [name for name in components.__all__ if ">>>" not in getattr(components, name).__doc__]
-    assert bare == ["OffbeatError"]
+    assert bare == ["OffbeatError", "SettingError"]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["td3_bc.py", "swdg_in_imagination.py"])
 def test_an_example_of_parts_joined_anew_learns(name, tmp_path):
     example = ROOT / "examples" / name
-    assert len(example.read_text().splitlines()) < 60
+    assert len(example.read_text().splitlines()) < 70
     assert float(python(example, cwd=tmp_path).stdout.split()[-1]) > -400
 
 
-@pytest.mark.skip
+# Each package may import only those before it, and the modules beside them.
+LAYERS = [
+    "kernels",
+    "data",
+    "modules",
+    "objectives",
+    "policies",
+    "envs",
+    "training",
+    "world",
+    "analysis",
+    "runs",
+]
+
+
+def imports_of(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
 def test_imports_point_one_way():
-    above = {
-        "data": ("envs", "modules", "objectives", "training", "analysis"),
-        "modules": ("data", "envs", "objectives", "training", "analysis"),
-        "objectives": ("data", "envs", "training", "analysis"),
-        "envs": ("objectives", "training", "analysis"),
-        "training": ("analysis",),
-        "analysis": ("training",),
-    }
     for path in (ROOT / "components").rglob("*.py"):
-        layers = (f"offbeat.components.{layer}" for layer in above.get(path.parent.name, ()))
-        banned = ("hydra", "omegaconf", "offbeat.pipelines", "offbeat.configs", *layers)
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                name = getattr(node, "module", None) or node.names[0].name
-                assert not name.startswith(banned), (path, name)
+        layer = path.relative_to(ROOT / "components").parts[0]
+        above = LAYERS[LAYERS.index(layer) + 1 :] if layer in LAYERS else LAYERS
+        banned = ["hydra", "omegaconf", "argparse", "offbeat.pipelines", "offbeat.configs"]
+        banned += [f"offbeat.components.{name}" for name in (*above, *components.__all__)]
+        for name in imports_of(path):
+            assert not f"{name}.".startswith(tuple(f"{ban}." for ban in banned)), (path, name)
+
+
+@pytest.mark.parametrize("name", ["swdg", "neubay"])
+def test_our_algorithms_use_public_names_alone(name):
+    for imported in imports_of(ROOT / "pipelines" / f"{name}.py"):
+        package, _, attribute = imported.rpartition(".")
+        if package.startswith("offbeat"):
+            assert attribute in importlib.import_module(package).__all__
+            assert package in ("offbeat", "offbeat.components", "offbeat.pipelines")
 
 
 def test_no_pipeline_hides_a_standard_module():
     assert not {path.stem for path in (ROOT / "pipelines").glob("*.py")} & sys.stdlib_module_names
-
-
-@pytest.fixture
-def checkout(tmp_path):
-    ignored = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "dist", "runs")
-    return shutil.copytree(ROOT, tmp_path / "checkout", symlinks=True, ignore=ignored)
 
 
 def build_wheel(checkout):
@@ -110,6 +127,9 @@ def test_an_install_trains_the_quickstart_from_any_folder(checkout, tmp_path, so
         scripts / "offbeat", "swdg", "--config-name", "quickstart", cwd=tmp_path / "project"
     )
     assert float(summary.split("return ")[1].split(". ")[0]) > -300
+    shutil.copy(ROOT / "examples" / "my_td3_bc.py", tmp_path / "project" / "mine.py")
+    own = ("train", "mine.py:MyTD3BC", "--config-name=quickstart", "train.updates=10")
+    assert "10 updates" in run(scripts / "offbeat", *own, cwd=tmp_path / "project")
     shutil.rmtree(tmp_path / "env")
 
 

@@ -41,6 +41,9 @@ class Batches:
         columns = [value.reshape(len(value), -1).float() for value in entries.values()]
         self._rows = torch.cat(columns, dim=1).to(device)
         self.generator = torch.Generator(device).manual_seed(seed)
+        # Rewards that span several steps say nothing of one step's, which bound Q.
+        reward = None if "steps_to_next_obs" in entries else entries.get(("next", "reward"))
+        self.reward_range = None if reward is None else (reward.min().item(), reward.max().item())
 
     def sample(self) -> TensorDict:
         rows, size = self._rows, self.batch_size

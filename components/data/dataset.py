@@ -88,6 +88,16 @@ class OfflineDataset(D4RLExperienceReplay):
             **buffer_options,
         )
 
+    def __getitem__(self, index: Any) -> Any:
+        """Read rows as the parent does, except that transforms work on a copy of them.
+
+        A slice is a view of the storage, which a transform would otherwise change at every read.
+        """
+        if not isinstance(index, slice | int):
+            return super().__getitem__(index)
+        rows = self.storage[index]
+        return self.transform(rows.clone()) if len(self.transform) else rows.copy()
+
     @cached_property
     def questions(self) -> list[str]:
         """Published and recorded files come from a simulator, and raise none."""

@@ -1,8 +1,9 @@
-"""EDAC's tanh-Gaussian actor."""
+"""The tanh-Gaussian actor of SAC, initialised as in EDAC (An et al., 2021)."""
 
 from collections.abc import Sequence
 from itertools import pairwise
 
+import torch
 from tensordict.nn import TensorDictModule
 from torch import Tensor, nn
 from torchrl.modules import ProbabilisticActor, TanhNormal
@@ -29,6 +30,11 @@ class GaussianNetwork(nn.Module):
     def forward(self, observation: Tensor) -> tuple[Tensor, Tensor]:
         mean, log_std = self.head(self.layers(observation)).chunk(2, dim=-1)
         return mean, log_std.clamp(*LOG_STD_RANGE).exp()
+
+    def act(self, observation: Tensor, deterministic: bool) -> Tensor:
+        """Return the mean action, or draw one, in [−1, 1]."""
+        mean, std = self(observation)
+        return (mean if deterministic else mean + std * torch.randn_like(std)).tanh()
 
 
 class TanhGaussianActor(ProbabilisticActor):
@@ -60,3 +66,10 @@ class TanhGaussianActor(ProbabilisticActor):
     def network(self) -> GaussianNetwork:
         network: GaussianNetwork = self.module[0].module
         return network
+
+    def is_unchanged(self) -> bool:
+        """Return whether it still has just the layers that this class gave it."""
+        layers = [type(layer) for layer in [*self.network.layers, self.network.head]]
+        expected = [nn.Linear, nn.ReLU] * (len(layers) // 2) + [nn.Linear]
+        is_ours = type(self) is TanhGaussianActor and type(self.network) is GaussianNetwork
+        return is_ours and layers == expected

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import torch
 from tensordict import NestedKey, TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 from torch import Tensor, nn
@@ -9,6 +10,8 @@ from torch import Tensor, nn
 from offbeat.components.errors import SettingError
 from offbeat.components.modules.ensemble import Ensemble, StackedEnsemble
 from offbeat.components.modules.window import SlidingWindow
+
+UPDATES_WITHOUT_A_STEP = 3
 
 
 class WindowedEnsemble(TensorDictModuleBase):
@@ -45,6 +48,7 @@ class WindowedEnsemble(TensorDictModuleBase):
                 f"but the ensemble has {self.ensemble.count}."
             )
         self.window = window
+        self._seen_weights: set[float] = set()
         self.in_keys, self.out_keys = list(in_keys), [out_key]
 
     def forward(self, tensordict: TensorDictBase, members: Tensor | None = None) -> TensorDictBase:
@@ -54,19 +58,21 @@ class WindowedEnsemble(TensorDictModuleBase):
     def with_action_gradient(
         self, tensordict: TensorDictBase, members: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        """Q [..., m, 1] and ∂Q/∂a [..., m, A]. A loss may use both."""
+        """Return Q [..., m, 1] and ∂Q/∂a [..., m, A]. A loss may use both."""
         value, gradient = self.ensemble.with_action_gradient(*self._arguments(tensordict, members))
         value = self._batch_first(value[..., None], tensordict)
         return value, self._batch_first(gradient, tensordict)
 
     def minimum(self, tensordict: TensorDictBase, members: Tensor | None = None) -> Tensor:
-        """The least Q [..., 1]. Its gradient reaches the action, and never the critics."""
-        least = self.ensemble.minimum(*self._arguments(tensordict, members))
-        return least.reshape(*tensordict[self.in_keys[1]].shape[:-1], 1)
+        """Return the minimum Q [..., 1]. Its gradient reaches the action, and never the critics."""
+        min_q = self.ensemble.minimum(*self._arguments(tensordict, members))
+        return min_q.reshape(*tensordict[self.in_keys[1]].shape[:-1], 1)
 
     def _arguments(
         self, tensordict: TensorDictBase, members: Tensor | None
     ) -> tuple[Tensor, Tensor, Tensor]:
+        if not (self.window.is_stepped or torch.compiler.is_compiling()):
+            self._refuse_frozen_window()
         observation, action = (tensordict[key] for key in self.in_keys)
         members = self.window.active if members is None else members
         return (
@@ -75,7 +81,23 @@ class WindowedEnsemble(TensorDictModuleBase):
             members.to(action.device),
         )
 
+    def _refuse_frozen_window(self) -> None:
+        """Raise once the weights have changed several times while nothing moved the window."""
+        weight = next(self.parameters(), None)  # there is none while target weights are swapped in
+        if (
+            weight is not None
+            and weight.requires_grad
+            and not torch._C._are_functorch_transforms_active()
+        ):
+            self._seen_weights.add(weight.detach().sum().item())
+        if len(self._seen_weights) > UPDATES_WITHOUT_A_STEP:
+            raise SettingError(
+                "The critics are being trained, and their window has never moved, so the others "
+                "would stay random. Put the window in a stepper's `after`, call "
+                "window.register(trainer) on a TorchRL trainer, or call window.step() yourself."
+            )
+
     def _batch_first(self, stacked: Tensor, tensordict: TensorDictBase) -> Tensor:
-        """[m, B, X] to [..., m, X]."""
+        """Reshape [m, B, X] to [..., m, X]."""
         batch_shape = tensordict[self.in_keys[1]].shape[:-1]
         return stacked.transpose(0, 1).reshape(*batch_shape, len(stacked), -1)

@@ -8,6 +8,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call, stack_module_state, vjp, vmap
+from torchrl.modules import ValueOperator
 
 from offbeat.components.errors import SettingError
 
@@ -48,6 +49,39 @@ class Ensemble(nn.Module):
         """The least Q [B], differentiable in the inputs and not in the weights."""
         frozen = {name: weight.detach() for name, weight in self.named_parameters()}
         return functional_call(self, frozen, (observation, action, members)).min(0).values
+
+    def unstack(self) -> list[ValueOperator]:
+        """Return a copy of each critic by itself, as TorchRL's own losses take their critics.
+
+        Example:
+            >>> from torchrl.objectives import SACLoss
+            >>> from offbeat.components import LayerNormEnsemble, TanhGaussianActor
+            >>> critics = LayerNormEnsemble(5, observation_size=11, action_size=3).unstack()
+            >>> loss = SACLoss(TanhGaussianActor(11, 3), critics, num_qvalue_nets=5)
+        """
+        return [
+            ValueOperator(_SingleCritic(self, index), ["observation", "action"])
+            for index in range(self.count)
+        ]
+
+
+class _SingleCritic(nn.Module):
+    """One member of an ensemble, from observations [..., S] and actions [..., A] to Q [..., 1]."""
+
+    def __init__(self, ensemble: Ensemble, index: int) -> None:
+        super().__init__()
+        stacks = [*ensemble.parameters(), *ensemble.buffers()]
+        slices = {id(stack): stack[index : index + 1].detach().clone() for stack in stacks}
+        slices |= {
+            id(p): nn.Parameter(slices[id(p)], p.requires_grad) for p in ensemble.parameters()
+        }
+        self.ensemble = copy.deepcopy(ensemble, slices)  # each stack is replaced by its slice
+        self.ensemble.count = 1
+
+    def forward(self, observation: Tensor, action: Tensor) -> Tensor:
+        rows = (part.reshape(-1, part.shape[-1]) for part in (observation, action))
+        only = torch.zeros(1, dtype=torch.int64, device=action.device)
+        return self.ensemble(*rows, only).reshape(*action.shape[:-1], 1)
 
 
 class StackedEnsemble(Ensemble):

@@ -26,7 +26,7 @@ class FastReluEnsemble(ReluEnsemble):
     """
 
     def forward(self, observation: Tensor, action: Tensor, members: Tensor) -> Tensor:
-        if action.ndim > 2:
+        if action.ndim > 2 or _is_mapped():
             return super().forward(observation, action, members)
         inputs = torch.cat([observation, action], dim=-1)
         if not torch.is_grad_enabled():
@@ -36,12 +36,16 @@ class FastReluEnsemble(ReluEnsemble):
     def with_action_gradient(
         self, observation: Tensor, action: Tensor, members: Tensor
     ) -> tuple[Tensor, Tensor]:
+        if _is_mapped():
+            return super().with_action_gradient(observation, action, members)
         inputs = torch.cat([observation, action], dim=-1)
         value, slope = self._differentiable(inputs, members, with_slope=True)
         return value, slope[..., observation.shape[-1] :]
 
     def minimum(self, observation: Tensor, action: Tensor, members: Tensor) -> Tensor:
         """The least Q [B]. In groups, each row goes back through its minimising critic alone."""
+        if _is_mapped():
+            return super().minimum(observation, action, members)
         inputs = torch.cat([observation, action], dim=-1)
         with torch.no_grad():
             if not inputs.requires_grad:
@@ -80,6 +84,11 @@ class FastReluEnsemble(ReluEnsemble):
     ) -> tuple[Tensor, Tensor]:
         size, dtype = self._group_size(inputs, members), self.hidden_dtype
         return _ValueAndSlope.apply(inputs, members, size, dtype, with_slope, *self._stacks)
+
+
+def _is_mapped() -> bool:
+    """Return whether `torch.func` is at work, as in TorchRL's losses. It needs the plain twin."""
+    return not torch.compiler.is_compiling() and torch._C._are_functorch_transforms_active()
 
 
 def _selected(stacks: Sequence[Tensor], members: Tensor, dtype: torch.dtype | None) -> list[Tensor]:

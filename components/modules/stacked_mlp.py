@@ -48,7 +48,8 @@ def _joined(first: Tensor, last: Tensor, count: int) -> Tensor:
 
 
 def _first_product(first: Tensor, last: Tensor, weight: Tensor, dtype: Any) -> Tensor:
-    if last.requires_grad and not (first.requires_grad or weight.requires_grad):
+    is_mapped = not torch.compiler.is_compiling() and torch._C._are_functorch_transforms_active()
+    if last.requires_grad and not (first.requires_grad or weight.requires_grad or is_mapped):
         return _JoinedProduct.apply(first, last, weight, dtype)
     return product(_joined(first, last, len(weight)), weight, dtype)
 

@@ -1,4 +1,6 @@
-"""Which critics work at each update (the paper's Eq. 1 and 2)."""
+"""Which critics work at each update (the SWDG paper's Eq. 1 and 2)."""
+
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -27,6 +29,8 @@ class SlidingWindow:
         if stride < 0:
             raise SettingError(f"The window's stride must be 0 or more, not {stride}.")
         self.critics, self.size, self.stride = critics, size, stride
+        # Whether anything moves it. `WindowedEnsemble` refuses to be trained while nothing does.
+        self.is_stepped = size == critics or stride % critics == 0
         self._start = torch.zeros((), dtype=torch.int64, device=device)
         self._places = torch.arange(size, device=device)
         # The critic at place p stood at place p + stride of the window before.
@@ -45,11 +49,18 @@ class SlidingWindow:
 
     @property
     def entering(self) -> Tensor:
-        """U: the critics of W that were not in the previous window, or W if there are none."""
+        """The critics of W that were not in the previous window, or W if there are none."""
         return (self._start + self._new_places) % self.critics
 
     def step(self) -> None:
+        self.is_stepped = True
         self._start.add_(self.stride).remainder_(self.critics)
+
+    def register(self, trainer: Any, name: str = "window") -> None:
+        """Have one of TorchRL's own trainers step this window after each update, and save it."""
+        self.is_stepped = True
+        trainer.register_op("post_optim", self.step)
+        trainer.register_module(name, self)
 
     def state_dict(self) -> dict[str, Tensor]:
         return {"start": self._start.clone()}

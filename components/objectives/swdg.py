@@ -24,7 +24,10 @@ class SWDGLoss(LossModule):
     """Soft actor-critic on the critics in a sliding window, with EDAC's diversity term.
 
     Each `loss_*` output reaches its own parameters only, so one backward pass of their sum
-    serves all three. The batch is left as it was. Stepping the window is the caller's job.
+    serves all three. Stepping the window is the caller's job.
+
+    For prioritised replay, it writes each row's largest squared TD error into the batch as
+    `td_error`, and weighs the critics' errors by `priority_weight` if the batch has that.
 
     Args:
         actor: any TorchRL probabilistic actor whose distribution has `rsample`.
@@ -63,6 +66,8 @@ class SWDGLoss(LossModule):
         reward: NestedKey = "reward"
         done: NestedKey = "done"
         terminated: NestedKey = "terminated"
+        priority: NestedKey = "td_error"
+        priority_weight: NestedKey = "priority_weight"
 
     default_keys = _AcceptedKeys
     out_keys = ("loss_qvalue", "loss_actor", "loss_alpha", "q", "diversity", "alpha", "entropy")
@@ -107,7 +112,7 @@ class SWDGLoss(LossModule):
         return self
 
     def _forward_value_estimator_keys(self, **kwargs: NestedKey) -> None:
-        renamed = kwargs.keys() - {"action"}
+        renamed = kwargs.keys() - {"action", "priority", "priority_weight"}
         self.value_estimator.set_keys(**{key: getattr(self.tensor_keys, key) for key in renamed})
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
@@ -181,5 +186,10 @@ class SWDGLoss(LossModule):
         else:
             value, action_gradients = critics.with_action_gradient(logged)
             spread = diversity(action_gradients)
-        error = (value - target[..., None, :]).square().sum(-2).mean()
-        return error + self.eta * spread, value, spread
+        errors = (value - target[..., None, :]).square()  # [..., m, 1]
+        batch.set(self.tensor_keys.priority, errors.detach().amax((-2, -1)))
+        row_errors = errors.sum(-2)
+        if (weight := batch.get(self.tensor_keys.priority_weight, None)) is not None:
+            weight = weight.reshape_as(row_errors)
+            row_errors = row_errors * weight / weight.mean()  # a weighted mean, as in TorchRL
+        return row_errors.mean() + self.eta * spread, value, spread

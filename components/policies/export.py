@@ -115,8 +115,8 @@ def export_policy(policy: Policy | RecurrentPolicy, path: str | os.PathLike[str]
     return metadata
 
 
-def _as_module(policy: Policy | RecurrentPolicy) -> _Reactive | _BlindStep:
-    policy = copy.deepcopy(policy).to("cpu", torch.float32).requires_grad_(False)
+def _as_module(policy: Any) -> _Reactive | _BlindStep:
+    policy = copy.deepcopy(policy.storable()).to("cpu", torch.float32).requires_grad_(False)
     policy.deterministic = True
     if isinstance(policy, Policy) or policy.network.encoder.memory is None:
         return _Reactive(policy).eval()

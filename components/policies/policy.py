@@ -1,25 +1,35 @@
 """A trained policy as one module and one file."""
 
+import copy
+import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
 from tensordict import TensorDictBase
 from tensordict.nn import TensorDictModuleBase
-from torch import Tensor
+from torch import Tensor, nn
 
 from offbeat.components import devices
-from offbeat.components.errors import DataError, NonFiniteError
-from offbeat.components.modules.actor import GaussianNetwork, TanhGaussianActor
+from offbeat.components.errors import DataError, NonFiniteError, SettingError
+from offbeat.components.modules.actor import TanhGaussianActor
+from offbeat.components.policies.any_actor import AnyActor, are_same_actions
 from offbeat.components.policies.scalers import Scalers
+from offbeat.components.policies.tracing import TracedNetwork
 from offbeat.components.weights_file import write_weights
 
 FORMAT_VERSION = 3
 LABELS = ("task", "trained_on", "observation_names", "action_names", "divergence")
 POLICY_FILE = "policy.safetensors"
+PROBE_ROWS = 32
+UNSTORABLE = (
+    "This policy would act differently once saved and loaded. Do not change the layers of a "
+    "RecurrentActor, or of an actor that is already in a Policy. An actor's deterministic action "
+    "must not be random, or depend on its earlier calls."
+)
 
 
 class SavablePolicy(TensorDictModuleBase):
@@ -42,18 +52,66 @@ class SavablePolicy(TensorDictModuleBase):
         self.divergence: str | None = None  # what showed that its training had diverged
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        description = self.describe() | {label: getattr(self, label) for label in LABELS}
-        write_weights(Path(path), self, "policy", FORMAT_VERSION, description)
+        """Write the policy to a file, unless that file would load as one that acts otherwise."""
+        stored = self.storable()
+        write_weights(Path(path), stored, "policy", FORMAT_VERSION, stored._description())
+
+    @torch.no_grad()
+    def storable(self) -> "SavablePolicy":
+        """Return the policy as it would load from a file, after checking that it acts the same."""
+        with torch.random.fork_rng(devices=[]):
+            stored = self._in_stored_form()
+            description = json.loads(json.dumps(stored._description()))
+            tensors = {name: tensor.cpu() for name, tensor in stored.state_dict().items()}
+            try:
+                with torch.device("meta"):
+                    loaded = stored.restore(description, tensors)
+            except (RuntimeError, LookupError) as error:
+                raise SettingError(UNSTORABLE) from error
+            original = copy.deepcopy(self).cpu().eval()
+            original.deterministic = True
+            actions = [policy._probe_actions() for policy in (original, loaded)]
+        if not are_same_actions(*actions):
+            raise SettingError(UNSTORABLE)
+        return loaded
+
+    @classmethod
+    def restore(cls, description: dict[str, Any], tensors: dict[str, Tensor]) -> "SavablePolicy":
+        """Return the policy that a file's description and tensors stand for."""
+        limits = (tensors[f"scalers.action_{side}"].tolist() for side in ("low", "high"))
+        scalers = Scalers(len(tensors["scalers.observation_mean"]), *limits)
+        scalers.action_levels = tensors["scalers.action_levels"]  # of the stored shape
+        policy = cls.blank(description, tensors, scalers)
+        policy.load_state_dict(tensors, assign=True)
+        for label in LABELS:
+            setattr(policy, label, description[label])
+        return policy
 
     def describe(self) -> dict[str, Any]:
-        """The `kind`, and whatever else `blank` needs."""
+        """Return the `kind` of network, and whatever else `blank` needs."""
         raise NotImplementedError
 
     @classmethod
     def blank(
         cls, description: dict[str, Any], tensors: dict[str, Tensor], scalers: Scalers
-    ) -> Self:
-        """A policy with the architecture of a stored one."""
+    ) -> "SavablePolicy":
+        """Return a policy with the architecture of a stored one."""
+        raise NotImplementedError
+
+    def _description(self) -> dict[str, Any]:
+        return self.describe() | {label: getattr(self, label) for label in LABELS}
+
+    def _in_stored_form(self) -> "SavablePolicy":
+        return self
+
+    def _probe_observations(self) -> Tensor:
+        """Return fixed observations in the user's units, both usual ones and far ones."""
+        mean, scale = self.scalers.observation_mean.cpu(), self.scalers.observation_scale.cpu()
+        noise = torch.randn(PROBE_ROWS, len(mean), generator=torch.Generator().manual_seed(0))
+        return mean + scale * (noise * torch.logspace(-1, 1, PROBE_ROWS)[:, None]).to(mean)
+
+    def _probe_actions(self) -> Tensor:
+        """Return the actions for `_probe_observations`, in the network's units."""
         raise NotImplementedError
 
     def _observation(self, raw: Any) -> Tensor:
@@ -103,6 +161,8 @@ class Policy(SavablePolicy):
     """Raw `observation` in, `action` in the user's units out. It shares the actor's weights.
 
     Args:
+        actor: any TensorDict actor, or a plain module, from scaled observations to actions in
+            [−1, 1]. The policy's file holds its operations, and loads without its code.
         task: the dataset name or Gymnasium id on which `offbeat evaluate` scores it.
         trained_on: a description of the data, which stays with the file.
         observation_names, action_names: the table's columns, in the order of the vectors.
@@ -115,9 +175,13 @@ class Policy(SavablePolicy):
         torch.Size([5, 1])
     """
 
-    def __init__(self, actor: TanhGaussianActor, scalers: Scalers, **options: Any) -> None:
+    def __init__(self, actor: nn.Module, scalers: Scalers, **options: Any) -> None:
         super().__init__(scalers, **options)
-        self.network: GaussianNetwork = actor.network
+        self.network: Any = actor
+        if isinstance(actor, TanhGaussianActor) and actor.is_unchanged():
+            self.network = actor.network
+        elif not isinstance(actor, TracedNetwork):
+            self.network = AnyActor(actor)
         self.in_keys, self.out_keys = ["observation"], ["action"]
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
@@ -135,18 +199,42 @@ class Policy(SavablePolicy):
 
     def step(self, observation: Any) -> Tensor:
         """`act` with no look at the values, as a CUDA graph or an export needs."""
-        mean, std = self.network(self.scalers.observation(self._observation(observation)))
-        unsquashed = mean if self.deterministic else mean + std * torch.randn_like(std)
-        return self.scalers.user_action(unsquashed.tanh())
+        scaled = self.scalers.observation(self._observation(observation))
+        action = self.network.act(scaled, self.deterministic)
+        if action.shape[-1:] != self.scalers.action_low.shape:
+            raise SettingError(
+                f"The actor gives actions of shape {list(action.shape)}, and the data has "
+                f"{len(self.scalers.action_low)} for each step."
+            )
+        return self.scalers.user_action(action)
 
     def describe(self) -> dict[str, Any]:
+        if isinstance(self.network, TracedNetwork):
+            return {"kind": "traced", "graphs": self.network.graphs}
         return {"kind": "tanh_gaussian"}
 
     @classmethod
     def blank(
         cls, description: dict[str, Any], tensors: dict[str, Tensor], scalers: Scalers
-    ) -> Self:
+    ) -> "Policy":
+        if description["kind"] == "traced":
+            count = sum(name.startswith("network.") for name in tensors)
+            weights = [tensors[f"network.tensor_{index}"] for index in range(count)]
+            return Policy(TracedNetwork(description["graphs"], weights), scalers)
         depth = sum(name.startswith("network.layers.") for name in tensors) // 2
         hidden = [len(tensors[f"network.layers.{2 * layer}.bias"]) for layer in range(depth)]
         sizes = (len(scalers.observation_mean), len(scalers.action_low))
-        return cls(TanhGaussianActor(*sizes, hidden), scalers)
+        return Policy(TanhGaussianActor(*sizes, hidden), scalers)
+
+    def _in_stored_form(self) -> "Policy":
+        if not isinstance(self.network, AnyActor):
+            return self
+        scalers = copy.deepcopy(self.scalers).cpu()
+        traced = self.network.traced(scalers.observation(self._probe_observations()))
+        stored = Policy(traced, scalers)
+        for label in LABELS:
+            setattr(stored, label, getattr(self, label))
+        return stored
+
+    def _probe_actions(self) -> Tensor:
+        return self.scalers.action(self.step(self._probe_observations()))

@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import nn
 
 from offbeat.components.errors import DataError
+from offbeat.components.modules.recurrent import RecurrentActor, RecurrentQNetwork
 from offbeat.components.policies.policy import (
     FORMAT_VERSION,
-    LABELS,
     POLICY_FILE,
     Policy,
     SavablePolicy,
@@ -20,6 +21,7 @@ from offbeat.components.weights_file import read_weights
 
 KINDS: dict[str, type[SavablePolicy]] = {
     "tanh_gaussian": Policy,
+    "traced": Policy,
     **dict.fromkeys(NETWORKS, RecurrentPolicy),
 }
 
@@ -31,7 +33,7 @@ def load_policy(
     dtype: torch.dtype = torch.float32,
     deterministic: bool = True,
 ) -> Any:
-    """The `Policy` or `RecurrentPolicy` in a file, or a run folder's last one.
+    """Load the `Policy` or `RecurrentPolicy` in a file, or a run folder's last one.
 
     It needs no dataset and runs no stored code.
 
@@ -48,15 +50,16 @@ def load_policy(
         )
     with read_weights(file_path, "policy", FORMAT_VERSION) as (description, tensors):
         _upgrade(description, tensors)
-        limits = (tensors[f"scalers.action_{side}"].tolist() for side in ("low", "high"))
-        scalers = Scalers(len(tensors["scalers.observation_mean"]), *limits)
-        scalers.action_levels = tensors["scalers.action_levels"]  # of the stored shape
-        policy = KINDS[description["kind"]].blank(description, tensors, scalers)
-        policy.load_state_dict(tensors, assign=True)
-        for label in LABELS:
-            setattr(policy, label, description[label])
+        policy = KINDS[description["kind"]].restore(description, tensors)
     policy.deterministic = deterministic
     return policy.to(device, dtype).requires_grad_(False).eval()
+
+
+def make_policy(actor: nn.Module, scalers: Scalers, **options: Any) -> Policy | RecurrentPolicy:
+    """Wrap an actor in the kind of policy that it needs, with or without memory."""
+    if isinstance(actor, RecurrentActor | RecurrentQNetwork):
+        return RecurrentPolicy(actor, scalers, **options)
+    return Policy(actor, scalers, **options)
 
 
 def _upgrade(description: dict[str, Any], tensors: dict[str, torch.Tensor]) -> None:

@@ -1,6 +1,6 @@
 """A policy with memory, acting one step at a time."""
 
-from typing import Any, Self
+from typing import Any
 
 import torch
 from tensordict import TensorDictBase
@@ -121,13 +121,21 @@ class RecurrentPolicy(SavablePolicy):
         return action.view(*batch_shape, -1), state.reshape(*batch_shape, encoder.state_size)
 
     def describe(self) -> dict[str, Any]:
-        (kind,) = (name for name, own in NETWORKS.items() if isinstance(self.network, own))
+        (kind,) = (name for name, cls in NETWORKS.items() if isinstance(self.network, cls))
         encoder = self.network.encoder.describe()
         return {"kind": kind, "encoder": encoder, "hidden": self.network.hidden}
 
     @classmethod
     def blank(
         cls, description: dict[str, Any], tensors: dict[str, Tensor], scalers: Scalers
-    ) -> Self:
+    ) -> "RecurrentPolicy":
         encoder = HistoryEncoder.from_description(description["encoder"])
-        return cls(NETWORKS[description["kind"]](encoder, description["hidden"]), scalers)
+        return RecurrentPolicy(
+            NETWORKS[description["kind"]](encoder, description["hidden"]), scalers
+        )
+
+    def _probe_actions(self) -> Tensor:
+        observations = self._probe_observations()
+        first, state = self.step(observations, 0.0, 0.0, 0.0, is_init=True)
+        second, _ = self.step(observations.flip(0), state, first, 1.0, is_init=False)
+        return self.scalers.action(torch.cat([first, second]))

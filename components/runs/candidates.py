@@ -9,21 +9,19 @@ from typing import Any
 import torch
 from tensordict import TensorDictBase
 
-from offbeat.components import (
-    OfflineDataset,
-    PolicySnapshot,
-    RecurrentPolicy,
-    RunFolder,
-)
-from offbeat.components.world.imagined_env import AnyPolicy
+from offbeat.components.data.dataset import OfflineDataset
+from offbeat.components.envs.snapshots import PolicySnapshot
 from offbeat.components.errors import DataError
 from offbeat.components.files import sha256
 from offbeat.components.policies.policy import POLICY_FILE
-from offbeat.components.training.health import divergence_of
-from offbeat.components.runs.model_based import WORLD_HASH
+from offbeat.components.policies.recurrent_policy import RecurrentPolicy
 from offbeat.components.runs.stored_runs import find_runs, open_policy, run_of
+from offbeat.components.runs.world_algorithm import WORLD_HASH
+from offbeat.components.training.health import divergence_of
+from offbeat.components.training.run_folder import RunFolder
+from offbeat.components.world.imagined_env import AnyPolicy
 
-log = logging.getLogger("offbeat.pipelines")
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)

@@ -6,26 +6,21 @@ from pathlib import Path
 
 import torch
 
-from offbeat.components import (
-    Calibration,
-    Hardware,
-    OfflineDataset,
-    RunFolder,
-    WorldEnsemble,
-    WorldTrainer,
-    load_world,
-    save_world,
-)
+from offbeat.components.data.dataset import OfflineDataset
 from offbeat.components.errors import DataError
-from offbeat.components.world.world_file import WORLD_FILE
+from offbeat.components.training.hardware import Hardware
+from offbeat.components.training.run_folder import RunFolder
 from offbeat.components.training.seeds import stream_seed
-from offbeat.components.world.world_trainer import NothingLearnedError
+from offbeat.components.world.calibration import Calibration
+from offbeat.components.world.ensemble import WorldEnsemble
+from offbeat.components.world.world_file import WORLD_FILE, load_world, save_world
+from offbeat.components.world.world_trainer import NothingLearnedError, WorldTrainer
 
 MEMBERS, ELITES, HIDDEN = 12, 10, (128, 128, 128, 128)  # NEUBAY's `size=small`
 BATCH, BATCHES, MAX_EPOCHS, RATE = 256, 20_000, 50, 2e-3
 WORTH_COMPILING = 5000  # batches
 
-log = logging.getLogger("offbeat.pipelines")
+log = logging.getLogger(__name__)
 
 
 def fit_judge(

@@ -3,30 +3,32 @@
 import logging
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from offbeat.components import OfflineDataset, Scalers, find_task, load_dataset, record
 from offbeat.components.analysis.jumps import describe_jumps
 from offbeat.components.data import MINARI
-from offbeat.components.data.readers.download import catalogue
+from offbeat.components.data.dataset import OfflineDataset
 from offbeat.components.data.episodes import history_ends, steps_since
 from offbeat.components.data.log import name_some
 from offbeat.components.data.rewards import why_rewards_cannot_rank
 from offbeat.components.envs.data_fit import check_data_fits, describe_actions_outside
 from offbeat.components.envs.spaces import Spaces, logged_levels, logged_spaces, spaces_of
-from offbeat.components.envs.tasks import TASKS
+from offbeat.components.envs.tasks import TASKS, find_task
 from offbeat.components.errors import DataError, SettingError
-from offbeat.components.runs.settings import Data
+from offbeat.components.policies.scalers import Scalers
+from offbeat.components.runs.data_loading import load_data
+from offbeat.components.runs.sections import Data
 from offbeat.components.runs.user_code import import_simulator
 
-log = logging.getLogger("offbeat.pipelines")
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Problem:
+    """A dataset with the simulator, the limits and the units that a run's settings give it."""
+
     data: Data
     dataset: OfflineDataset
     task: str | None  # gives the limits and the termination rule
@@ -56,7 +58,7 @@ class Problem:
 
     @property
     def labels(self) -> dict[str, Any]:
-        """What a policy file says of itself."""
+        """The labels that a policy trained on it carries in its file."""
         return {
             "task": self.scored_on,
             "trained_on": str(self.dataset.source),
@@ -65,7 +67,7 @@ class Problem:
         }
 
     def scalers(self, *, may_terminate: bool = False) -> Scalers:
-        """`may_terminate` says that episodes can, even if no logged one did."""
+        """Fit the scalers. `may_terminate` says that episodes can, even if no logged one did."""
         data, spaces, logged = self.data, self.spaces, self.dataset[:]
         limits = (spaces.action_low, spaces.action_high)
         scalers = Scalers(spaces.observation_size, *limits, self._whole, self._levels)
@@ -107,6 +109,7 @@ class Problem:
             raise DataError(f"{source.path or source.name}: " + "\n".join(questions))
 
     def report(self) -> None:
+        """Log what was loaded, and whatever looks odd in it."""
         dataset = self.dataset
         dropped = "".join(
             f"; {rows:,} rows dropped ({why})" for why, rows in dataset.dropped.items()
@@ -146,33 +149,14 @@ class Problem:
         return [logged_levels(column.numpy()) if applies else None for column in columns]
 
 
-def load_data(data: Data) -> OfflineDataset:
-    if data.path is not None:
-        return load_dataset(Path(data.path), **data.reading(), warn=False)
-    repairs: dict[str, Any] = {
-        "last_rows": data.last_rows,
-        "outliers": data.outliers,
-        "warn": False,
-    }
-    if data.name is None:
-        raise SettingError("Name your data: data.path=FILE, or data.name=minari:ID.")
-    if data.random_steps:
-        dataset = load_dataset(record(data.name, data.random_steps, progress=True), **repairs)
-        dataset.source = replace(dataset.source, name=f"random steps of {data.name}")
-        return dataset
-    if data.name not in catalogue() and not data.name.startswith(MINARI):
-        raise SettingError(f"{data.name} has no download. Set data.path or data.random_steps.")
-    return load_dataset(data.name, **repairs)
-
-
 def find_simulator(name: str | None, dataset: OfflineDataset) -> tuple[str | None, Spaces]:
-    """The named task, or else the one that the data knows itself to be of, and its spaces."""
-    own = dataset.source.task
-    if task := name or own:
+    """Return the named task, or else the one that the data names, and its spaces."""
+    datas_task = dataset.source.task
+    if task := name or datas_task:
         try:
             spaces = spaces_of(find_task(task))
         except SettingError as error:
-            if task != own or task in TASKS:
+            if task != datas_task or task in TASKS:
                 raise
             log.warning("%s Training goes on without this simulator.", error)
         else:
@@ -182,7 +166,7 @@ def find_simulator(name: str | None, dataset: OfflineDataset) -> tuple[str | Non
 
 
 def _limited(spaces: Spaces, data: Data, dataset: OfflineDataset) -> Spaces:
-    """With the action limits that the settings give, which must hold the logged actions."""
+    """Apply the action limits that the settings give, which must hold the logged actions."""
     limits: dict[str, Any] = {}
     for key, sign in (("action_low", -1), ("action_high", 1)):
         if (given := getattr(data, key)) is None:

@@ -4,26 +4,27 @@ import logging
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from offbeat.components import Hardware, OfflineDataset, RunFolder
-from offbeat.components.analysis.report.groups import show
 from offbeat.components.data import MINARI
+from offbeat.components.data.dataset import OfflineDataset
 from offbeat.components.errors import DataError
-from offbeat.components.world.world_file import WORLD_FOLDER
-from offbeat.components.training.hardware import has_bfloat16
-from offbeat.components.training.run_folder import SETTINGS_FILE
-from offbeat.pipelines.launch.origin import Command, dotted_items
+from offbeat.components.runs.algorithm import Algorithm
+from offbeat.components.runs.identity import SOURCE_KEY, bound_source
+from offbeat.components.runs.origin import Command
 from offbeat.components.runs.problem import Problem
-from offbeat.components.runs.settings import RunSettings, flatten
+from offbeat.components.runs.settings import assign, dotted_items, flatten
 from offbeat.components.runs.stored_runs import read_config
+from offbeat.components.text import show
+from offbeat.components.training.hardware import Hardware, has_bfloat16
+from offbeat.components.training.run_folder import SETTINGS_FILE, RunFolder
+from offbeat.components.world.world_file import WORLD_FOLDER
 
 # These are recorded as they were at the start. A change alters random streams and rounding alone.
 MAY_CHANGE = ("device",)
 
-log = logging.getLogger("offbeat.pipelines")
+log = logging.getLogger(__name__)
 
 
 def has_begun(path: Path) -> bool:
@@ -32,7 +33,7 @@ def has_begun(path: Path) -> bool:
     return (path / SETTINGS_FILE).is_file() and any(part.has_trained for part in parts)
 
 
-def find_run(settings: RunSettings, command: Command, bound: dict[str, Any]) -> Path:
+def find_run(settings: Algorithm, command: Command, bound: dict[str, Any]) -> Path:
     """Return `run_dir`, or else the folder beside it in which the same command began a run.
 
     A folder's name has a hash of where the data lies, so it changes when a project moves. It also
@@ -61,7 +62,7 @@ def find_run(settings: RunSettings, command: Command, bound: dict[str, Any]) -> 
     return path
 
 
-def keep_settings(settings: RunSettings, command: Command, files: Collection[str]) -> list[str]:
+def keep_settings(settings: Algorithm, command: Command, files: Collection[str]) -> list[str]:
     """Give `settings` the run's own value wherever a default has moved, and return those keys.
 
     Args:
@@ -69,6 +70,8 @@ def keep_settings(settings: RunSettings, command: Command, files: Collection[str
     """
     folder, now = RunFolder(str(settings.run_dir)), flatten(settings)
     stored = folder.settings()
+    if stored.get(SOURCE_KEY) != bound_source(settings).get(SOURCE_KEY):
+        return []  # it is another algorithm's, and will be refused
     defaults = (_defaults(folder, command) & now.keys()) - {*files, *MAY_CHANGE, "precision"}
     moved = sorted(key for key in defaults if stored[key] != now[key])
     for key in moved:
@@ -78,12 +81,11 @@ def keep_settings(settings: RunSettings, command: Command, files: Collection[str
             show(stored[key]),
             show(now[key]),
         )
-        *sections, name = key.split(".")
-        setattr(reduce(getattr, sections, settings), name, stored[key])
+        assign(settings, {key: stored[key]})
     return moved
 
 
-def choose_hardware(settings: RunSettings, began_in: str | None) -> Hardware:
+def choose_hardware(settings: Algorithm, began_in: str | None) -> Hardware:
     """With `precision=auto`, a run that has begun keeps the precision that it began in."""
     if began_in is None or settings.precision not in ("auto", began_in):
         return Hardware.choose(settings.device, settings.precision, settings.compile)
@@ -93,7 +95,7 @@ def choose_hardware(settings: RunSettings, began_in: str | None) -> Hardware:
     return replace(hardware, precision=began_in)
 
 
-def affecting_learning(settings: RunSettings, problem: Problem) -> dict[str, Any]:
+def affecting_learning(settings: Algorithm, problem: Problem) -> dict[str, Any]:
     """Return the settings that a run is bound to, in which the data counts by its content."""
     free = settings.operational()
     values = {key: value for key, value in flatten(settings).items() if key not in free}
@@ -111,20 +113,20 @@ def keep_unlinked_identity(dataset: OfflineDataset, began: dict[str, Any]) -> No
 
 
 def _runs_of(
-    command: Command, settings: RunSettings, bound: dict[str, Any], paths: list[Path]
+    command: Command, settings: Algorithm, bound: dict[str, Any], paths: list[Path]
 ) -> Iterator[RunFolder]:
     """Yield the runs that this command may have begun, whatever their precision."""
     for folder in map(RunFolder, filter(has_begun, paths)):
         with suppress(DataError):  # another run's damage is not this one's trouble
             stored = folder.settings()
-            free = _defaults(folder, command) - {"data.path", "data.name"}
+            free = _defaults(folder, command) - {"data.path", "data.name", SOURCE_KEY}
             compared = (stored.keys() | bound.keys()) - free - {*MAY_CHANGE, "precision"}
             is_same = all(stored.get(key) == bound.get(key) for key in compared)
             if is_same and _is_named_alike(folder, command, settings):
                 yield folder
 
 
-def _is_named_alike(folder: RunFolder, command: Command, settings: RunSettings) -> bool:
+def _is_named_alike(folder: RunFolder, command: Command, settings: Algorithm) -> bool:
     """Return whether the name would be the same, but for where files lie and a new precision."""
     named, now = set(command.named or ()), flatten(settings)
     if began := folder.command():

@@ -1,191 +1,110 @@
-"""What every pipeline does around its own loss: data, folder, trainer and result."""
+"""What `Algorithm.build` is given."""
 
-import logging
-import math
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from collections.abc import Callable
+from functools import cache, cached_property
 from typing import Any
 
 import torch
 from tensordict import TensorDictBase
 
-from offbeat.components import (
-    Batches,
-    Hardware,
-    Health,
-    Intervals,
-    OfflineDataset,
-    OfflineTrainer,
-    PhasedStepper,
-    RunFolder,
-    Scalers,
-)
-from offbeat.components.envs.spaces import Spaces
-from offbeat.components.errors import NonFiniteError
+from offbeat.components.data.batches import Batches
+from offbeat.components.data.dataset import OfflineDataset
 from offbeat.components.free_memory import require_memory
-from offbeat.components.policies.policy import POLICY_FILE, SavablePolicy
-from offbeat.components.training.metrics import check_logger
-from offbeat.components.training.seeds import stream_seed
-from offbeat.components.training.trainer import BatchSource
-from offbeat.components.runs import resuming
-from offbeat.pipelines.launch.origin import Command
+from offbeat.components.policies.scalers import Scalers
+from offbeat.components.runs.algorithm import Algorithm
 from offbeat.components.runs.problem import Problem
-from offbeat.components.runs.results import Results, first_whole_policy
-from offbeat.components.runs.settings import RunSettings
+from offbeat.components.training.hardware import Hardware
+from offbeat.components.training.run_folder import RunFolder
+from offbeat.components.training.seeds import stream_seed
 
-log = logging.getLogger("offbeat.pipelines")
 
+class Run:
+    """One run of an algorithm: its sizes, device, units, data and folder. `train` makes it.
 
-@dataclass
-class Experiment:
-    settings: RunSettings
-    folder: RunFolder
-    hardware: Hardware
-    problem: Problem
-    bound: dict[str, Any]  # what affects learning
+    Attributes:
+        observation_size, action_size: of one step's vectors.
+        device: where the networks belong.
+        hardware: also whether to `compile`, and the `hidden_dtype` of the chosen precision.
+        scalers: between the user's units and the networks', on the CPU.
+        folder: the run's own. `folder.path` is for whatever else an algorithm keeps.
+        notes: lines for the summary that a command prints at its end.
+
+    Example:
+        >>> def build(self, run):
+        ...     network = torch.nn.Linear(run.observation_size, run.action_size, device=run.device)
+        ...     batches = run.batches()
+    """
+
+    def __init__(
+        self,
+        algorithm: Algorithm,
+        folder: RunFolder,
+        hardware: Hardware,
+        scalers: Scalers,
+        problem: Problem | Callable[[], Problem],
+    ) -> None:
+        """`problem` is a function under `load_agent`, which reads the data only if `build` does."""
+        self.algorithm, self.folder, self.hardware, self.scalers = (
+            algorithm,
+            folder,
+            hardware,
+            scalers,
+        )
+        self.observation_size = len(scalers.observation_mean)
+        self.action_size = len(scalers.action_low)
+        self.device: torch.device = hardware.device
+        self.notes: list[str] = []
+        self.is_training, self._problem = isinstance(problem, Problem), problem
+
+    @cached_property
+    def problem(self) -> Problem:
+        """The dataset with its simulator and limits."""
+        return self._problem if isinstance(self._problem, Problem) else self._problem()
 
     @property
     def dataset(self) -> OfflineDataset:
+        """The data in the user's units, as a TorchRL replay buffer."""
         return self.problem.dataset
 
-    @property
-    def spaces(self) -> Spaces:
-        return self.problem.spaces
+    @cached_property
+    def transitions(self) -> TensorDictBase:
+        """Every logged step in order, on the CPU and in the networks' units."""
+        return self.scalers(self.dataset[:])
 
-    @property
-    def results(self) -> Results:
-        return Results(self.settings, self.folder, self.hardware, self.problem)
+    def batches(
+        self, transitions: TensorDictBase | None = None, batch_size: int | None = None
+    ) -> Any:
+        """Return uniform `Batches` on the run's device, from a random stream of their own.
 
-    @property
-    def intervals(self) -> Intervals:
-        settings = self.settings
-        return Intervals(settings.log.every, settings.eval.every, settings.checkpoint.every)
+        Args:
+            transitions: `run.transitions` by default. Pass a copy to add or change entries.
+            batch_size: `train.batch_size` by default.
+        """
+
+        def make() -> Batches:
+            return Batches(
+                self.transitions if transitions is None else transitions,
+                batch_size or self.algorithm.train.batch_size,
+                seed=stream_seed(self.algorithm.seed, "batches"),
+                device=self.device,
+            )
+
+        return make() if self.is_training else _OnFirstUse(make)
 
     def require_memory(self, model_bytes: int, fix: str) -> None:
         """Refuse a run whose model and two working copies of the data would not fit."""
-        needed = model_bytes + 2 * self.dataset[:].bytes()
-        require_memory(needed, self.hardware.free_memory(), what="This run", fix=fix)
-
-    def scalers(self, *, may_terminate: bool = False) -> Scalers:
-        """Return the units of the run's own policy if it has one, and otherwise the data's."""
-        snapshots = sorted(self.folder.snapshots.glob("policy-*.safetensors"), reverse=True)
-        if policy := first_whole_policy([self.folder.path / POLICY_FILE, *snapshots]):
-            return policy.scalers
-        return self.problem.scalers(may_terminate=may_terminate)
-
-    def batches(self, transitions: TensorDictBase) -> Batches:
-        return Batches(
-            transitions,
-            self.settings.train.batch_size,
-            seed=stream_seed(self.settings.seed, "batches"),
-            device=self.hardware.device,
-        )
-
-    def health(
-        self, scalers: Scalers, gamma: float, alpha: float, step_limit: float = math.inf
-    ) -> Health:
-        """`alpha` is the first temperature. No policy on [−1, 1] has more entropy than log 2."""
-        extremes = torch.stack(self.dataset[:]["next", "reward"].aminmax())
-        least, most = scalers.reward(extremes.to(scalers.reward_mean)).tolist()
-        bonus = alpha * self.spaces.action_size * math.log(2)
-        return Health((least, most), gamma, bonus=bonus, step_limit=step_limit, folder=self.folder)
-
-    def train(
-        self,
-        stepper: PhasedStepper,
-        batches: BatchSource,
-        policy: SavablePolicy,
-        health: Health,
-        probe: Callable[[Any], dict[str, float]] | None = None,
-        *,
-        capture: bool = False,
-    ) -> dict[str, Any]:
-        """Train, or go on training, and return the content of `result.json`.
-
-        `probe` measures more of the policy at each evaluation. `capture` says that an update has
-        fixed shapes, so that a GPU may replay it as a graph.
-        """
-        settings, results = self.settings, self.results
-        evaluation = results.evaluation()
-        probed: dict[str, float] = {}
-        policy.divergence = health.divergence
-
-        def watch(metrics: Mapping[str, float], updates: int, is_last: bool) -> None:
-            health(metrics, updates, is_last)
-            policy.divergence = health.divergence
-
-        def measure(policy: SavablePolicy) -> dict[str, float]:
-            probed.update(probe(policy) if evaluation and probe else {})
-            return evaluation(policy) | probed if evaluation else {}
-
-        trainer = OfflineTrainer(
-            stepper,
-            batches,
-            updates=settings.train.updates,
-            policy=policy,
-            evaluation=measure,
-            watch=watch,
-            every=self.intervals,
-            folder=self.folder,
-            logger=settings.logger,
-            config=asdict(settings),
-            capture=capture and self.hardware.captures,
-        )
-        trainer.register_op("setup", results.write_config)
-        try:
-            metrics = trainer.train()
-        except NonFiniteError as error:
-            results.mark_stopped(trainer.saved_updates, str(error), health)
-            raise
-        return results.finish(metrics, health, {"probe": probed} if probe else {})
+        if self.is_training:
+            needed = model_bytes + 2 * self.dataset[:].bytes()
+            require_memory(needed, self.hardware.free_memory(), what="This run", fix=fix)
 
 
-@contextmanager
-def start(
-    settings: RunSettings,
-    command: Command,
-    dataset: OfflineDataset | None = None,
-    inputs: Mapping[str, str] | None = None,
-    *,
-    may_terminate: bool = False,
-) -> Iterator[Experiment]:
-    """Load the data, find and take the run's folder, and seed the networks' random stream.
+class _OnFirstUse:
+    """Stands in for batches, and makes them when they are first used."""
 
-    A run that has begun changes `settings` to those that it began with.
+    def __init__(self, make: Callable[[], Batches]) -> None:
+        self._make = cache(make)
 
-    Args:
-        inputs: stand in for settings that name a file, by that file's content.
-        may_terminate: episodes can, even if no logged one did.
-    """
-    check_logger(settings.logger)
-    problem, inputs = Problem.load(settings.data, settings.eval.env, dataset), dict(inputs or {})
-    path = resuming.find_run(
-        settings, command, resuming.affecting_learning(settings, problem) | inputs
-    )
-    settings.run_dir, began = str(path), {}
-    if resuming.has_begun(path):
-        began = RunFolder(path).settings()
-        kept = resuming.keep_settings(settings, command, ["data.path", "data.name", *inputs])
-        if any(key.startswith("data.") for key in kept):
-            problem = Problem.load(settings.data, settings.eval.env, dataset)
-        resuming.keep_unlinked_identity(problem.dataset, began)
-    problem.report()
-    if began:  # it cannot answer them without starting again
-        for question in problem.questions(may_terminate=may_terminate):
-            log.warning(
-                "Warning: %s This run goes on as it began. An answer starts a new one.", question
-            )
-    else:
-        problem.refuse_open_questions(may_terminate=may_terminate)
-    torch.compiler.reset()  # a sweep's earlier jobs would use up the limit on recompiling
-    hardware = resuming.choose_hardware(settings, began.get("precision"))
-    with RunFolder(path) as folder:
-        bound = resuming.affecting_learning(settings, problem) | inputs
-        bound |= {"device": hardware.device.type, "precision": hardware.precision}
-        folder.bind(bound, may_change=resuming.MAY_CHANGE, command=asdict(command))
-        log.info("Run: %s (%s; threads: %d)", folder.path, hardware, torch.get_num_threads())
-        if hardware.compile:
-            log.info("The first update compiles, which takes a minute or two if nothing is cached.")
-        torch.manual_seed(stream_seed(settings.seed, "learning"))
-        yield Experiment(settings, folder, hardware, problem, bound)
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._make(), name)

@@ -1,58 +1,54 @@
-"""Naming a run's folder after its command line."""
+"""Naming a run's folder after its algorithm, its preset and its overrides."""
 
 import hashlib
 import re
-from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from offbeat.components.runs.settings import RunSettings, flatten
+from offbeat.components.runs.algorithm import Algorithm
+from offbeat.components.runs.identity import is_built_in
+from offbeat.components.runs.settings import flatten
 
 MAX_NAME = 120
 
 
-def default_run_dir(
-    pipeline: str,
-    preset: str,
-    overrides: Sequence[str],
-    settings: RunSettings,
-    swept: Collection[str] = (),
-) -> Path:
-    """runs/<pipeline>/<preset>[-<overrides that affect learning, or are swept>]/seed<seed>."""
-    named = naming_overrides(pipeline, overrides, settings, swept)
-    return Path("runs", pipeline, _name([preset], named), f"seed{settings.seed}")
+def default_run_dir(algorithm: Algorithm, data_name: str | None = None) -> Path:
+    """Return runs/<algorithm>/<preset>[-<overrides that affect learning or are swept>]/seed<seed>.
+
+    Args:
+        data_name: names data that is in memory, and so in no setting.
+    """
+    cls = type(algorithm)
+    family = (cls.published_presets if is_built_in(cls) else None) or _name(
+        [cls.__name__], {}
+    ).lower()
+    start = [name for name in (algorithm.origin.preset, data_name) if name]
+    name = _name(start, naming_overrides(algorithm)) or "defaults"
+    return Path("runs", family, name, f"seed{algorithm.seed}")
 
 
-def naming_overrides(
-    pipeline: str, overrides: Sequence[str], settings: RunSettings, swept: Collection[str] = ()
-) -> dict[str, str]:
+def naming_overrides(algorithm: Algorithm) -> dict[str, str]:
     """Return the overrides that go into the name of a run's folder."""
-    unnamed = {*settings.operational(), "device"}.difference(swept)
-    defaults = [("algorithm", pipeline), ("precision", "auto"), ("size", "paper")]
-    if pipeline == "neubay":  # SWDG's `custom` has another recipe
-        defaults.append(("recipe", "paper"))
-    return {
-        key: value
-        for key, value in _given(overrides, settings).items()
-        if key not in unnamed and (key, value) not in defaults
-    }
+    unnamed = {*algorithm.operational(), "device"}.difference(algorithm.origin.swept)
+    usual = {"precision": "auto", **algorithm.usual_choices}
+    overrides = _overrides(algorithm).items()
+    return {key: text for key, text in overrides if key not in unnamed and usual.get(key) != text}
 
 
-def job_dir(
-    preset: str, overrides: Sequence[str], settings: RunSettings, swept: Collection[str]
-) -> Path:
-    """<run_dir>[/<what is swept>]/seed<seed>, for jobs that were all given one `run_dir`."""
-    named = {key: value for key, value in _given(overrides, settings).items() if key in swept}
-    name = _name([preset] if "preset" in swept else [], named)
-    return Path(str(settings.run_dir), name, f"seed{settings.seed}")
+def job_dir(algorithm: Algorithm) -> Path:
+    """Return <run_dir>[/<what is swept>]/seed<seed>, for jobs that were all given one `run_dir`."""
+    origin = algorithm.origin
+    swept = {key: text for key, text in _overrides(algorithm).items() if key in origin.swept}
+    name = _name([str(origin.preset)] if "preset" in origin.swept else [], swept)
+    return Path(str(algorithm.run_dir), name, f"seed{algorithm.seed}")
 
 
-def _given(overrides: Sequence[str], settings: RunSettings) -> dict[str, str]:
-    given = dict(override.lstrip("+").partition("=")[::2] for override in overrides)
-    for key, value in flatten(settings).items():
+def _overrides(algorithm: Algorithm) -> dict[str, str]:
+    given = dict(algorithm.origin.overrides)
+    for key, value in flatten(algorithm).items():
         if key.endswith(".path") and given.pop(key, "") and value:
             path = Path(value).expanduser().resolve()
             given[key] = f"{path.stem}-{_digest(str(path))}"
-    return {key: value for key, value in given.items() if key not in ("seed", "preset", "run_dir")}
+    return {key: text for key, text in given.items() if key not in ("seed", "preset", "run_dir")}
 
 
 def _name(start: list[str], named: dict[str, str]) -> str:

@@ -4,25 +4,28 @@ import logging
 import os
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from offbeat.components import RunFolder, load_policy
 from offbeat.components.errors import DamageError, DataError
 from offbeat.components.files import write_whole
 from offbeat.components.policies.policy import POLICY_FILE
+from offbeat.components.policies.policy_file import load_policy
+from offbeat.components.policies.scalers import Scalers
+from offbeat.components.runs.sections import Columns, Data
 from offbeat.components.training.health import HEALTH_FILE, divergence_of, warnings_of
-from offbeat.components.training.run_folder import SETTINGS_FILE
-from offbeat.components.runs.settings import Columns, Data
+from offbeat.components.training.run_folder import SETTINGS_FILE, RunFolder
 
-log = logging.getLogger("offbeat.pipelines")
+CONTEXT_FILE = "context.json"
+
+log = logging.getLogger(__name__)
 
 
 def find_runs(folder: Path) -> list[Path]:
-    """`folder` if it is a run's, and every run's below it."""
+    """Return `folder` if it is a run's, and every run's folder below it."""
     if not folder.is_dir():
         raise DataError(f"{folder}: there is no such folder or file.")
     if not (runs := list(_walk(folder, set()))):
@@ -52,7 +55,7 @@ def _checksum_line(settings: bytes) -> bytes:
 
 
 def read_config(run: Path) -> dict[str, Any] | None:
-    """Return the content of `config.yaml`. Only a pipeline's run has one, once it has begun."""
+    """Return the content of `config.yaml`. Only a run of `train` has one, once it has begun."""
     if not (run / "config.yaml").is_file():
         return None
     with _damage_to(run / "config.yaml"):
@@ -113,3 +116,18 @@ def open_policy(path: Path) -> Any:
     elif run and warnings_of(RunFolder(run)):
         log.warning("%s gave a warning as it trained, which its %s repeats.", run, HEALTH_FILE)
     return policy
+
+
+def first_whole_policy(policy_files: list[Path]) -> Any:
+    """Return the policy in the first of these files that loads, or None."""
+    for file in policy_files:
+        with suppress(DataError):
+            return load_policy(file)
+    return None
+
+
+def stored_scalers(folder: RunFolder) -> Scalers | None:
+    """Return the units that a run began with, from its policy or else from a snapshot."""
+    snapshots = sorted(folder.snapshots.glob("policy-*.safetensors"), reverse=True)
+    policy = first_whole_policy([folder.path / POLICY_FILE, *snapshots])
+    return None if policy is None else policy.scalers

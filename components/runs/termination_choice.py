@@ -1,25 +1,22 @@
-"""How NEUBAY's imagined episodes end: the step limit, and the termination rule that was chosen."""
+"""Choosing the termination rule of imagined episodes, and checking it against the logged flags."""
 
 import logging
 
 from torch import Tensor
 
-from offbeat.components import Agreement, LearnedTermination, termination_rule
-from offbeat.components.world.termination import RULES, Rule, require_rule
 from offbeat.components.errors import OffbeatError, SettingError
-from offbeat.components.files import sha256
-from offbeat.components.world.terminal_models import TerminalReward
-from offbeat.pipelines.neubay_settings import NEUBAYSettings
 from offbeat.components.runs.problem import Problem
 from offbeat.components.runs.user_code import import_function
+from offbeat.components.world.terminal_models import LearnedTermination, TerminalReward
+from offbeat.components.world.termination import (
+    RULES,
+    Agreement,
+    Rule,
+    require_rule,
+    termination_rule,
+)
 
-log = logging.getLogger("offbeat.pipelines")
-
-
-def step_limit(problem: Problem, settings: NEUBAYSettings) -> int:
-    """With no simulator to say, as long as the longest logged episode, if a tape can hold that."""
-    given = settings.rollouts.step_limit or problem.spaces.step_limit
-    return given or min(problem.longest_episode, max(1, settings.train.batch_size - 1))
+log = logging.getLogger(__name__)
 
 
 def check_choice(choice: str | None, key: str) -> None:
@@ -29,18 +26,8 @@ def check_choice(choice: str | None, key: str) -> None:
         )
 
 
-def own_rule(settings: NEUBAYSettings) -> dict[str, str]:
-    """Like the data, a user's rule counts by its file's content."""
-    choice = settings.rollouts.termination
-    check_choice(choice, "rollouts.termination")
-    if choice is None or ":" not in choice:
-        return {}
-    name, digest = choice.rpartition(":")[2], sha256(import_function(choice)[1])
-    return {"rollouts.termination": f"{name} in a file with SHA-256 {digest}"}
-
-
 def choose_rule(problem: Problem, choice: str | None) -> Rule | None:
-    """The chosen rule or else the task's, after saying where it disagrees with the logged flags."""
+    """Return the chosen rule or else the task's, after logging where it contradicts the data."""
     logged = problem.dataset[:]
     rule: Rule | None = None
     if choice == "learned":
@@ -63,9 +50,12 @@ def choose_rule(problem: Problem, choice: str | None) -> Rule | None:
 
 
 def terminal_reward(problem: Problem) -> TerminalReward | None:
-    """Needed where the world model sees no terminal row. The paper does without."""
-    following = problem.dataset[:]["next"]
-    unseen = (following["terminated"] & ~following["observed"]).any()
+    """Return a model of terminal steps' rewards if the world model cannot see those steps.
+
+    The benchmarks do without, as in the NEUBAY paper.
+    """
+    next_step = problem.dataset[:]["next"]
+    unseen = (next_step["terminated"] & ~next_step["observed"]).any()
     return TerminalReward(problem.dataset[:]) if unseen and not problem.is_benchmark else None
 
 
@@ -83,7 +73,7 @@ def _report(agreement: Agreement, problem: Problem, by_design: bool) -> None:
             first(missed),
             f"{len(spurious):,}",
             first(spurious),
-            " AntMaze's is meant to, since the true goal is hidden." * by_design,
+            " AntMaze's is meant to, since the true goal is hidden." if by_design else "",
         )
     if agreement.unchecked:
         log.warning(

@@ -13,7 +13,7 @@ from offbeat.components.files import sha256
 
 
 def import_simulator(name: str) -> str:
-    """The id in `module:Plant-v0` or `file.py:Plant-v0`, once importing has registered it."""
+    """Return the id in `module:Plant-v0` or `file.py:Plant-v0`, once an import registers it."""
     module, _, simulator = name.rpartition(":")
     if not module or name.startswith(MINARI):
         return name
@@ -22,7 +22,7 @@ def import_simulator(name: str) -> str:
 
 
 def simulator_sha256(name: str | None) -> str | None:
-    """Of the file that `import_simulator` imports. Two files may register one id."""
+    """Return the hash of the file that `import_simulator` imports. Two may register one id."""
     module = (name or "").rpartition(":")[0]
     if not module or str(name).startswith(MINARI):
         return None
@@ -31,11 +31,11 @@ def simulator_sha256(name: str | None) -> str | None:
 
 
 def import_function(name: str) -> tuple[Callable[..., Any], Path]:
-    """The function in `module:function` or `file.py:function`, and its file."""
+    """Return the function or class in `module:name` or `file.py:name`, and its file."""
     where, _, attribute = name.rpartition(":")
     module = _import(where)
     if not callable(function := getattr(module, attribute, None)):
-        raise SettingError(f"{where} has no function {attribute}.")
+        raise SettingError(f"{where} has no function or class {attribute}.")
     return function, Path(str(module.__file__))
 
 

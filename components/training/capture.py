@@ -28,6 +28,8 @@ class CapturedStepper(OptimizationStepper):
                     f"{type(part).__name__} counts in Python, which a graph does not run. Use "
                     "CosineDecay or SoftUpdate, or capture=False."
                 )
+        if any(phase.every > 1 for phase in stepper.phases):
+            raise SettingError("A graph runs every phase at every update. Set capture=False.")
         self.stepper, self._batches = stepper, batches
         self._replayed: Replayed | None = None
 

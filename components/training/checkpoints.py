@@ -59,6 +59,16 @@ class Checkpoints:
             )
         return 0
 
+    def load_last(self) -> int:
+        """`restore` that changes nothing on disk, for a reader beside a run that is training."""
+        cause: object = "there is none"
+        for path in sorted(self.folder.glob("checkpoint-*"), reverse=True):
+            try:
+                return self._load(path)
+            except DAMAGE as error:
+                logger.warning("%s cannot be read: %s", path, cause := error)
+        raise DataError(f"No checkpoint in {self.folder} can be loaded ({cause}).")
+
     def _load(self, path: Path) -> int:
         """Load one checkpoint and return its updates. Each part verifies its own checksum."""
         metadata = Checkpoint.manifest(path)["metadata"]

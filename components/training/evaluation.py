@@ -74,7 +74,9 @@ class Evaluation:
         camera = filming(simulator, Path(video).expanduser()) if video else nullcontext(simulator)
         with torch.random.fork_rng(devices=gpus), torch.no_grad(), simulator, camera as filmed:
             env = with_vectors(filmed, getattr(policy, "observation_names", None))
-            returns, lengths = np.array(list(play(env, copy.deepcopy(policy).cpu())), float).T
+            returns, lengths = np.array(
+                list(play(env, copy.deepcopy(policy).cpu().eval())), float
+            ).T
         metrics = {
             "return": float(returns.mean()),
             "return_std": float(returns.std()),

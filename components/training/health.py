@@ -2,14 +2,20 @@
 
 import logging
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
+from offbeat.components.errors import DamageError
 from offbeat.components.training.metrics import read_metric
 from offbeat.components.training.run_folder import RunFolder
 
 HEALTH_FILE = "health.json"
-Q_METRICS = ("train/q", "train/q_real", "train/q_imagined")
+# The usual names of a loss's Q outputs, among them those of TorchRL's losses.
+Q_OUTPUTS = (
+    *("q", "q_real", "q_imagined", "q1", "q2", "q_mean", "mean_q", "q_value", "qvalue"),
+    *("pred_value", "state_action_value"),
+)
 MARGIN = 0.05  # of Q's range, for a critic's ordinary error
 SHORT_HORIZON = 10  # steps; the NEUBAY paper fails with medians of 2 and 7
 PATIENCE = 3  # logs in a row, since an untrained policy leaves the data too
@@ -28,6 +34,8 @@ class Health:
 
     Args:
         rewards: the least and the greatest in the data, in the networks' units.
+        gamma: the discount. At 1, Q has no bound and is not watched.
+        q_outputs: the loss's outputs that are Q values.
         bonus: the greatest α·H before the first log.
         step_limit: of imagined episodes. In a short one, fewer steps count as a collapse.
         folder: keeps what was seen and said, for a resumed run.
@@ -43,6 +51,7 @@ class Health:
         rewards: tuple[float, float],
         gamma: float,
         *,
+        q_outputs: Sequence[str] = Q_OUTPUTS,
         bonus: float = 0.0,
         step_limit: float = math.inf,
         folder: RunFolder | None = None,
@@ -52,6 +61,8 @@ class Health:
         fresh = {"rewards": list(rewards), "bonus": [0.0, bonus], "short_logs": 0, "warnings": {}}
         resumed = folder.read_if_whole(HEALTH_FILE) if folder and folder.has_trained else None
         self._seen: dict[str, Any] = resumed or fresh
+        self._seen |= {"gamma": gamma, "q_outputs": list(q_outputs)}
+        self.q_metrics = [f"train/{name}" for name in q_outputs]
         self.divergence = self._last_logged_divergence(folder) if folder and resumed else None
 
     @property
@@ -73,7 +84,7 @@ class Health:
 
     def _check_q(self, metrics: Mapping[str, float], updates: int) -> None:
         self._widen("bonus", metrics.get("train/alpha", 0) * metrics.get("train/entropy", 0))
-        for name in metrics.keys() & {"rollouts/reward_min", "rollouts/reward_max"}:
+        for name in (name for name in metrics if name.endswith(("/reward_min", "/reward_max"))):
             self._widen("rewards", metrics[name])
         self.divergence = None
         for is_high, found in self._q_outside_range(metrics, updates):
@@ -96,7 +107,7 @@ class Health:
         """Yield, for each Q that is impossible, whether it is too high, and a description."""
         low, high = self.q_range()
         margin = MARGIN * max(high - low, 1)
-        for name in Q_METRICS:
+        for name in self.q_metrics:
             if not low - margin <= (q := metrics.get(name, 0)) <= high + margin:
                 found = (
                     f"At update {updates:,}, {name} is {q:.4g}, but the rewards, the discount and "
@@ -107,7 +118,9 @@ class Health:
     def _last_logged_divergence(self, folder: RunFolder) -> str | None:
         if not self.warnings.keys() & {"q_high", "q_low"}:
             return None
-        last = {name: rows[-1] for name in Q_METRICS if (rows := read_metric(folder.path, name))}
+        last = {
+            name: rows[-1] for name in self.q_metrics if (rows := read_metric(folder.path, name))
+        }
         updates = max((step for step, _ in last.values()), default=0)
         found = list(self._q_outside_range({name: q for name, (_, q) in last.items()}, updates))
         return found[-1][1] if found else None
@@ -152,5 +165,13 @@ def divergence_of(folder: RunFolder) -> str | None:
     if "divergence" in result:
         found: str | None = result["divergence"]
         return found
-    gamma = folder.settings().get("gamma")
-    return None if gamma is None else Health((0, 0), gamma, folder=folder).divergence
+    seen = folder.read(HEALTH_FILE) or {}
+    gamma = seen.get("gamma", folder.settings().get("gamma", 1))
+    return Health((0, 0), gamma, q_outputs=q_outputs_of(folder), folder=folder).divergence
+
+
+def q_outputs_of(folder: RunFolder) -> Sequence[str]:
+    """Return the names under which a stored run may have logged Q."""
+    with suppress(DamageError):
+        return list((folder.read(HEALTH_FILE) or {}).get("q_outputs", Q_OUTPUTS))
+    return Q_OUTPUTS

@@ -17,7 +17,9 @@ LOGGERS = ("csv", "tensorboard", "wandb")
 ROW = re.compile(r"(\d{1,18}),-?(\d+(\.\d+)?(e[-+]\d+)?|inf|nan)")
 
 
-def check_logger(kind: str) -> None:
+def check_logger(kind: str | Logger) -> None:
+    if isinstance(kind, Logger):
+        return
     if kind not in LOGGERS:
         raise SettingError(f"logger must be one of {', '.join(LOGGERS)}, not {kind}.")
     if kind == "tensorboard":
@@ -29,20 +31,27 @@ class MetricLog:
     """Writes `metrics/scalars/<name>.csv` in a run's folder, and to TensorBoard or wandb too.
 
     Args:
+        kind: one of `LOGGERS`, or a TorchRL logger of the caller's, which is left open.
         first_step: rows from this step on were logged after the checkpoint, and will come again.
     """
 
-    def __init__(self, folder: Path, kind: str, first_step: int, config: Mapping[str, Any]) -> None:
+    def __init__(
+        self, folder: Path | None, kind: str | Logger, first_step: int, config: Mapping[str, Any]
+    ) -> None:
+        self._callers = [kind] if isinstance(kind, Logger) else []
+        self._loggers: list[Logger] = []
+        if folder is None:
+            return
         for table in (folder / "metrics" / "scalars").rglob("*.csv"):
             _drop_rows(table, first_step)
-        self._loggers: list[Logger] = [CSVLogger("metrics", str(folder))]
+        self._loggers.append(CSVLogger("metrics", str(folder)))
         if kind == "tensorboard":
             self._loggers.append(_ResumedTensorboard(folder, first_step))
         if kind == "wandb":
             self._loggers.append(_ResumedWandb(folder, first_step, config))
 
     def log(self, metrics: Mapping[str, float], step: int) -> None:
-        for logger in self._loggers:
+        for logger in (*self._loggers, *self._callers):
             logger.log_metrics(dict(metrics), step=step)
             logger.flush()
 

@@ -124,9 +124,9 @@ class RunFolder:
     def save_policy(self, policy: SavablePolicy, updates: int) -> None:
         """Make it the folder's policy, and keep a snapshot that later ones do not replace."""
         self.snapshots.mkdir(exist_ok=True)
-        if not self.snapshot(updates).exists():
-            policy.save(self.snapshot(updates))
         policy.save(self.path / POLICY_FILE)
+        if not self.snapshot(updates).exists():
+            write_whole(self.snapshot(updates), (self.path / POLICY_FILE).read_bytes())
 
     def snapshot(self, updates: int) -> Path:
         return self.snapshots / f"policy-{updates:09d}.safetensors"

@@ -8,8 +8,13 @@ import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 from torch.nn.utils import clip_grad_norm_
-from torchrl.objectives import LossModule
+from torchrl.objectives import CQLLoss, LossModule
 from torchrl.trainers import OptimizationStepper
+
+from offbeat.components.errors import SettingError
+from offbeat.components.modules.window import SlidingWindow
+
+PRIORITY = "td_error"  # where TorchRL's replay buffers look in a batch
 
 
 class Steppable(Protocol):
@@ -22,24 +27,73 @@ class Steppable(Protocol):
 
 @dataclass
 class Phase:
-    """Sum the `loss*` outputs of `losses`, go backward, step the optimisers, then step `after`.
+    """One step of an update: minimise losses with some optimisers, then step what is in `after`.
 
-    `max_grad_norm` clips each of the optimisers' parameter groups by itself, except a group that
-    has `"clip": False`.
+    Args:
+        losses: a `LossModule` or any function of a batch. It returns a TensorDict or a dictionary
+            of outputs, one loss, or a loss and a dictionary of metrics, as TorchRL's
+            `qvalue_loss` methods do. Every output is logged.
+        max_grad_norm: clips each of the optimisers' parameter groups by itself, except a group
+            that has `"clip": False`.
+        minimize: the outputs whose sum is minimised; by default, those that begin with `loss`.
+        every: runs the phase only at every nth update, as TD3 does with its actor.
 
     Example:
         >>> Phase(loss.qvalue_loss, [optimizer], [SoftUpdate(loss, tau=0.005)])  # doctest: +SKIP
     """
 
-    losses: Callable[[TensorDictBase], TensorDictBase]
+    losses: Callable[[TensorDictBase], Any]
     optimizers: Sequence[torch.optim.Optimizer]
     after: Sequence[Steppable] = ()
     max_grad_norm: float | None = None
+    minimize: Sequence[str] | None = None
+    every: int = 1
+
+    def __post_init__(self) -> None:
+        if self.every < 1:
+            raise SettingError(f"A phase runs every 1 or more updates, not {self.every}.")
+        if isinstance(self.losses, CQLLoss) and self.minimize is None:
+            raise SettingError(
+                "CQLLoss gives loss_actor and loss_actor_bc as alternatives, so name the outputs "
+                "to minimise, such as minimize=['loss_qvalue', 'loss_cql', 'loss_actor', "
+                "'loss_alpha']."
+            )
+        if isinstance(self.minimize, str):
+            self.minimize = [self.minimize]
+        name = getattr(self.losses, "__name__", "").removesuffix("_loss").removeprefix("loss_")
+        self._loss_name = f"loss_{name}" if name.isidentifier() else "loss"
 
     def total_and_metrics(self, batch: TensorDictBase) -> tuple[Tensor, dict[str, Tensor]]:
-        outputs = {name: value.mean() for name, value in self.losses(batch).items()}
-        losses = [value for name, value in outputs.items() if name.startswith("loss")]
-        return torch.stack(losses).sum(), {name: value.detach() for name, value in outputs.items()}
+        """Return the sum to minimise, and the mean of every output."""
+        outputs, names = self._named(self.losses(batch))
+        if (td_error := outputs.get(PRIORITY)) is not None and td_error.ndim > 0:
+            # TorchRL's losses give one for each critic and row. A buffer wants one for each row.
+            batch.set(PRIORITY, td_error.detach().reshape(-1, *batch.shape).amax(0))
+        means = {
+            name: (value if value.is_floating_point() else value.float()).mean()
+            for name, value in outputs.items()
+        }
+        if not names or any(name not in means for name in names):
+            raise SettingError(
+                f"A phase must minimise some of its outputs, which are {', '.join(means)}. Begin "
+                "their names with 'loss', or list them as minimize=[...]."
+            )
+        total = torch.stack([means[name] for name in names]).sum()
+        return total, {name: mean.detach() for name, mean in means.items()}
+
+    def _named(self, returned: Any) -> tuple[dict[str, Tensor], Sequence[str]]:
+        """Return the tensors among a loss's outputs by name, and the names to minimise."""
+        if isinstance(returned, Tensor):
+            returned = (returned,)
+        if isinstance(returned, tuple):
+            loss, *rest = returned
+            items = [item for part in rest if hasattr(part, "items") for item in part.items()]
+            items, names = [*items, (self._loss_name, loss)], [self._loss_name]
+        else:
+            items = list(returned.items())
+            names = [name for name, _ in items if name.startswith("loss")]
+        outputs = {name: value for name, value in items if isinstance(value, Tensor)}
+        return outputs, names if self.minimize is None else self.minimize
 
     def step_optimizers(self) -> None:
         for optimizer in self.optimizers:
@@ -53,7 +107,7 @@ class Phase:
 class PhasedStepper(OptimizationStepper):
     """An update of several phases on one batch. Each sees what those before it changed.
 
-    The `state_dict` holds the loss, the optimisers and everything in `after`.
+    The `state_dict` holds the loss, the optimisers with their parameters, and all in `after`.
 
     Args:
         shared: adds to the batch what several phases need, such as `NEUBAYLoss.with_policy`.
@@ -76,6 +130,16 @@ class PhasedStepper(OptimizationStepper):
         self.loss, self.phases = loss, list(phases)
         self.optimizers = [optimizer for phase in phases for optimizer in phase.optimizers]
         self.after = [part for phase in phases for part in phase.after]
+        self.is_compiled, self._updates = compile, 0
+        in_loss = {id(parameter) for parameter in loss.parameters()}
+        groups = [group for optimizer in self.optimizers for group in optimizer.param_groups]
+        self._outside_loss = [
+            p for group in groups for p in group["params"] if id(p) not in in_loss
+        ]
+        for window in (part for part in self.after if isinstance(part, SlidingWindow)):
+            window.is_stepped = True
+        if getattr(loss, "default_value_estimator", None) is not None:
+            _ = loss.value_estimator  # made on first use, which would change the state's keys
         self._losses = [phase.total_and_metrics for phase in phases]
         self._shared = shared
         if compile:
@@ -88,14 +152,19 @@ class PhasedStepper(OptimizationStepper):
         """Learn from one batch. Returns the loss's outputs as scalars, still on the device."""
         metrics: dict[str, Tensor] = {}
         batch = self._shared(batch) if self._shared else batch
+        self._updates += 1
         for phase, losses in zip(self.phases, self._losses, strict=True):
-            total, own = losses(batch)
+            if self._updates % phase.every:
+                continue
+            total, phase_metrics = losses(batch)
             total.backward()
             phase.step_optimizers()
             self.loss.zero_grad()
+            for parameter in self._outside_loss:
+                parameter.grad = None
             for part in phase.after:
                 part.step()
-            metrics |= own
+            metrics |= phase_metrics
         return metrics
 
     def step(self, trainer: Any, sub_batch: TensorDictBase) -> TensorDictBase:
@@ -106,10 +175,17 @@ class PhasedStepper(OptimizationStepper):
             "loss": self.loss.state_dict(),
             "optimizers": [optimizer.state_dict() for optimizer in self.optimizers],
             "after": [part.state_dict() for part in self.after],
+            "outside_loss": [parameter.detach() for parameter in self._outside_loss],
+            "updates": self._updates,
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.loss.load_state_dict(state_dict["loss"])
+        self._updates = state_dict.get("updates", 0)  # before 0.4, every phase ran at every update
+        for parameter, stored in zip(
+            self._outside_loss, state_dict.get("outside_loss", ()), strict=False
+        ):
+            parameter.data.copy_(stored)
         parts: list[Steppable] = [*self.optimizers, *self.after]
         for part, state in zip(parts, state_dict["optimizers"] + state_dict["after"], strict=True):
             part.load_state_dict(state)
@@ -134,6 +210,8 @@ class GradientStepper(PhasedStepper):
         after: Sequence[Steppable] = (),
         *,
         max_grad_norm: float | None = None,
+        minimize: Sequence[str] | None = None,
         compile: bool = False,
     ) -> None:
-        super().__init__(loss, [Phase(loss, optimizers, after, max_grad_norm)], compile=compile)
+        phase = Phase(loss, optimizers, after, max_grad_norm, minimize)
+        super().__init__(loss, [phase], compile=compile)

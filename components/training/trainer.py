@@ -11,9 +11,12 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from tensordict import TensorDict, TensorDictBase
+from torchrl.data import ReplayBuffer
+from torchrl.record.loggers import Logger
 from torchrl.trainers import Trainer
 
 from offbeat.components.data.batches import Batches
+from offbeat.components.data.replay import ReplayBatches
 from offbeat.components.errors import DataError, NonFiniteError, SettingError, StopRequested
 from offbeat.components.policies.policy import SavablePolicy
 from offbeat.components.progress import progress_bar
@@ -69,9 +72,11 @@ class OfflineTrainer(Trainer):
     TorchRL's hooks work as usual, and what `register_module` registers is checkpointed.
 
     Args:
+        batches: `Batches`, `ImaginedBatches`, or any TorchRL replay buffer with a batch size.
         policy: is scored by `evaluation`, and saved in the folder at each checkpoint.
         watch: such as `Health`, is given each log's metrics, the update and whether it is the last.
-        logger: `csv`, or `tensorboard` or `wandb` beside it; `config` is shown in wandb.
+        logger: `csv`; or `tensorboard`, `wandb` or any TorchRL `Logger` beside it.
+        config: the settings that wandb shows.
         capture: on a GPU, replay each update as one CUDA graph. The loss must be compiled, have
             fixed shapes and read no value on the host, and what is stepped must keep its state in
             tensors. Hooks do not see a batch from `Batches`.
@@ -87,7 +92,7 @@ class OfflineTrainer(Trainer):
     def __init__(
         self,
         stepper: PhasedStepper,
-        batches: BatchSource,
+        batches: BatchSource | ReplayBuffer,
         *,
         updates: int,
         policy: SavablePolicy | None = None,
@@ -95,7 +100,7 @@ class OfflineTrainer(Trainer):
         watch: Callable[[Mapping[str, float], int, bool], None] | None = None,
         every: Intervals = Intervals(),
         folder: RunFolder | None = None,
-        logger: str = "csv",
+        logger: str | Logger = "csv",
         config: Mapping[str, Any] | None = None,
         progress: bool = True,
         capture: bool = False,
@@ -107,6 +112,9 @@ class OfflineTrainer(Trainer):
             raise SettingError("An evaluation needs a policy.")
         if folder and policy is not None and not isinstance(policy, SavablePolicy):
             raise SettingError("Only a Policy or a RecurrentPolicy can be saved in a folder.")
+        device = next(stepper.loss.parameters()).device
+        if isinstance(batches, ReplayBuffer):
+            batches = ReplayBatches(batches, device=device)
         drawn_inside = batches if capture and isinstance(batches, Batches) else None
         super().__init__(
             collector=_Ticks(),
@@ -127,10 +135,12 @@ class OfflineTrainer(Trainer):
         self._saved = 0
         self.register_module("batches", batches)
         self.register_module("averages", self._averages)
-        self.register_module("rng", RandomState(next(stepper.loss.parameters()).device))
+        self.register_module("rng", RandomState(device))
         if drawn_inside is None:
             self.register_op("process_optim_batch", lambda _: batches.sample())
         self.register_op("post_optim_complete_log", lambda _, metrics: self._averages.add(metrics))
+        if isinstance(batches, ReplayBatches):
+            self.register_op("post_optim", batches.after_update)
         self.register_op("post_steps", self._after_update)
 
     @property
@@ -148,11 +158,10 @@ class OfflineTrainer(Trainer):
         with ExitStack() as stack:
             if self.folder:
                 self._resume(self.folder)
-                first_step = self.updates + 1 if self.updates else 0
-                self._metric_log = MetricLog(
-                    self.folder.path, self._log_kind, first_step, self._config
-                )
-                stack.callback(self._metric_log.close)
+            path = self.folder.path if self.folder else None
+            first_step = self.updates + 1 if self.updates else 0
+            self._metric_log = MetricLog(path, self._log_kind, first_step, self._config)
+            stack.callback(self._metric_log.close)
             if self.updates == self.total_frames:
                 self.latest |= self._evaluate()
             else:

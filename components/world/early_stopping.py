@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from tensordict import TensorDictBase
 
+from offbeat.components.errors import SettingError
 from offbeat.components.world.ensemble import WorldEnsemble
 from offbeat.components.world.loss import WorldLoss
 
@@ -34,6 +35,8 @@ class EarlyStopping:
         min_gain: float = 0.01,
         patience: int = 5,
     ) -> None:
+        if criterion not in ("mse", "nll"):
+            raise SettingError(f"criterion must be mse or nll, not {criterion}.")
         self.loss, self.held_out = loss, held_out
         self.criterion, self.min_gain, self.patience = criterion, min_gain, patience
         self.errors = self._measure()

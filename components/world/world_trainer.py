@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from tensordict import TensorDictBase
 
-from offbeat.components.errors import DataError
+from offbeat.components.errors import DataError, SettingError
 from offbeat.components.progress import progress_bar
 from offbeat.components.training.run_folder import RunFolder
 from offbeat.components.training.schedule import CosineDecay
@@ -82,6 +82,8 @@ class WorldTrainer(OfflineTrainer):
         **options: Any,
     ) -> None:
         parts = split(transitions, stream_seed(seed, "held out"))
+        if decay and max_epochs is None:
+            raise SettingError("A learning rate can decay only over a given max_epochs.")
         if standardize:
             world.standardize(torch.cat(parts))
         training, held_out = (part.to(world.input_mean.device) for part in parts)

@@ -1,3 +1,1 @@
-defaults: [base/antmaze, _self_, size: paper, recipe: paper]
-
-data: {name: antmaze-large-play-v2}
+defaults: [/tasks/antmaze_large_play, base/antmaze, _self_, size: paper, recipe: paper]

@@ -1,4 +1,3 @@
-defaults: [base/antmaze, _self_, size: paper, recipe: paper]
+defaults: [/tasks/antmaze_umaze, base/antmaze, _self_, size: paper, recipe: paper]
 
-data: {name: antmaze-umaze-v2}
 encoder: {lr: 3e-6}

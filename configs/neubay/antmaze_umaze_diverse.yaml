@@ -1,4 +1,3 @@
-defaults: [base/antmaze, _self_, size: paper, recipe: paper]
+defaults: [/tasks/antmaze_umaze_diverse, base/antmaze, _self_, size: paper, recipe: paper]
 
-data: {name: antmaze-umaze-diverse-v2}
 encoder: {lr: 3e-6}

@@ -1,7 +1,6 @@
-# Your own logs, with no simulator: data.path=plant.csv. These sizes and rates are Offbeat's.
-defaults: [base/locomotion, _self_]
+# These sizes and rates are Offbeat's.
+defaults: [/tasks/custom, _self_]
 
-data: {name: null, standardize: true, rewards: scale}
 train: {updates: 20000, batch_size: 1024}
 world: {members: 12, elites: 10, hidden: [128, 128, 128], max_epochs: 50}
 rollouts: {count: 20, buffer_rows: 2000000}

@@ -1,3 +1,1 @@
-defaults: [base/adroit, _self_, size: paper, recipe: paper]
-
-data: {name: door-human-v1}
+defaults: [/tasks/door_human, base/adroit, _self_, size: paper, recipe: paper]

@@ -1,5 +1,4 @@
-defaults: [base/locomotion, _self_, size: paper, recipe: paper]
+defaults: [/tasks/halfcheetah_medium, _self_, size: paper, recipe: paper]
 
-data: {name: halfcheetah-medium-v2}
 encoder: {lr: 3e-5}
 real_weight: 0.8

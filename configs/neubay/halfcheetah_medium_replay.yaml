@@ -1,6 +1,4 @@
-defaults: [base/locomotion, _self_, size: paper, recipe: paper]
+defaults: [/tasks/halfcheetah_medium_replay, _self_, size: paper, recipe: paper]
 
-data: {name: halfcheetah-medium-replay-v2}
-encoder: {lr: 1e-5}
 real_weight: 0.05
 world: {max_epochs: null}

@@ -1,5 +1,4 @@
-defaults: [base/locomotion, _self_, size: paper, recipe: paper]
+defaults: [/tasks/halfcheetah_random, _self_, size: paper, recipe: paper]
 
-data: {name: halfcheetah-random-v2}
 encoder: {lr: 3e-5}
 real_weight: 0.8

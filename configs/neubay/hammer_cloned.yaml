@@ -1,3 +1,1 @@
-defaults: [base/adroit, _self_, size: paper, recipe: paper]
-
-data: {name: hammer-cloned-v1}
+defaults: [/tasks/hammer_cloned, base/adroit, _self_, size: paper, recipe: paper]

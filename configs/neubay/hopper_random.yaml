@@ -1,5 +1,3 @@
-defaults: [base/locomotion, _self_, size: paper, recipe: paper]
+defaults: [/tasks/hopper_random, _self_, size: paper, recipe: paper]
 
-data: {name: hopper-random-v2}
-encoder: {lr: 1e-5}
 temperature: {lr: 0.0}

@@ -1,4 +1,3 @@
-defaults: [base/locomotion, _self_, size: paper, recipe: paper]
+defaults: [/tasks/neorl_halfcheetah_high, _self_, size: paper, recipe: paper]
 
-data: {name: HalfCheetah-v3-high}
 encoder: {lr: 3e-5}

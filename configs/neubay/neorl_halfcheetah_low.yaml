@@ -1,5 +1,3 @@
-defaults: [base/locomotion, _self_, size: paper, recipe: paper]
+defaults: [/tasks/neorl_halfcheetah_low, _self_, size: paper, recipe: paper]
 
-data: {name: HalfCheetah-v3-low}
-encoder: {lr: 1e-5}
 real_weight: 0.8

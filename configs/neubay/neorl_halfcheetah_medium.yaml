@@ -1,4 +1,3 @@
-defaults: [base/locomotion, _self_, size: paper, recipe: paper]
+defaults: [/tasks/neorl_halfcheetah_medium, _self_, size: paper, recipe: paper]
 
-data: {name: HalfCheetah-v3-medium}
 encoder: {lr: 3e-5}

@@ -1,5 +1,4 @@
-defaults: [base/locomotion, _self_, size: paper, recipe: paper]
+defaults: [/tasks/neorl_hopper_high, _self_, size: paper, recipe: paper]
 
-data: {name: Hopper-v3-high}
 encoder: {lr: 3e-6}
 temperature: {lr: 0.0}

@@ -1,4 +1,3 @@
-defaults: [base/locomotion, _self_, size: paper, recipe: paper]
+defaults: [/tasks/neorl_walker2d_low, _self_, size: paper, recipe: paper]
 
-data: {name: Walker2d-v3-low}
 encoder: {lr: 3e-7}

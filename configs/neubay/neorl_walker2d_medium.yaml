@@ -1,5 +1,4 @@
-defaults: [base/locomotion, _self_, size: paper, recipe: paper]
+defaults: [/tasks/neorl_walker2d_medium, _self_, size: paper, recipe: paper]
 
-data: {name: Walker2d-v3-medium}
 encoder: {lr: 3e-7}
 real_weight: 0.8

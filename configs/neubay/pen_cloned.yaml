@@ -1,5 +1,4 @@
-defaults: [base/adroit, _self_, size: paper, recipe: paper]
+defaults: [/tasks/pen_cloned, base/adroit, _self_, size: paper, recipe: paper]
 
-data: {name: pen-cloned-v1}
 real_weight: 0.8
 world: {max_epochs: 2400}

@@ -1,7 +1,6 @@
-# Swing up a pendulum after seeing only random actions. Small networks, and no download.
-defaults: [base/locomotion, _self_]
+# Small networks, with high learning rates.
+defaults: [/tasks/quickstart, _self_]
 
-data: {name: Pendulum-v1, random_steps: 50000}
 compile: false # a run this short would gain less than compiling costs
 train: {updates: 2000, batch_size: 1024}
 world: {members: 12, elites: 10, hidden: [64, 64], lr: 3e-3, max_epochs: 15}
@@ -12,6 +11,5 @@ critics: {count: 4, hidden: [64, 64], lr: 2e-3}
 temperature: {lr: 1e-3}
 real_weight: 0.2
 tau: 0.02
-log: {every: 100}
 eval: {every: 500, episodes: 10}
 checkpoint: {every: 500}

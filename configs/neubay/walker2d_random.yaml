@@ -1,4 +1,3 @@
-defaults: [base/locomotion, _self_, size: paper, recipe: paper]
+defaults: [/tasks/walker2d_random, _self_, size: paper, recipe: paper]
 
-data: {name: walker2d-random-v2}
 encoder: {lr: 3e-5}

@@ -1,3 +1,1 @@
-defaults: [base/adroit, _self_, recipe: paper, algorithm: swdg]
-
-data: {name: door-cloned-v1}
+defaults: [/tasks/door_cloned, base/adroit, _self_, recipe: paper, algorithm: swdg]

@@ -1,3 +1,1 @@
-defaults: [base/gym, _self_, recipe: paper, algorithm: swdg]
-
-data: {name: halfcheetah-expert-v2}
+defaults: [/tasks/halfcheetah_expert, _self_, recipe: paper, algorithm: swdg]

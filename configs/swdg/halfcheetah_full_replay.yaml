@@ -1,3 +1,1 @@
-defaults: [base/gym, _self_, recipe: paper, algorithm: swdg]
-
-data: {name: halfcheetah-full-replay-v2}
+defaults: [/tasks/halfcheetah_full_replay, _self_, recipe: paper, algorithm: swdg]

@@ -1,5 +1,4 @@
-defaults: [base/gym, _self_, recipe: paper, algorithm: swdg]
+defaults: [/tasks/halfcheetah_medium, _self_, recipe: paper, algorithm: swdg]
 
-data: {name: halfcheetah-medium-v2}
 critics: {count: 6}
 window: {stride: 2}

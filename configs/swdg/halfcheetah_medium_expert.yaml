@@ -1,4 +1,3 @@
-defaults: [base/gym, _self_, recipe: paper, algorithm: swdg]
+defaults: [/tasks/halfcheetah_medium_expert, _self_, recipe: paper, algorithm: swdg]
 
-data: {name: halfcheetah-medium-expert-v2}
 eta: 5.0

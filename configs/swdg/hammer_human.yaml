@@ -1,3 +1,1 @@
-defaults: [base/adroit, _self_, recipe: paper, algorithm: swdg]
-
-data: {name: hammer-human-v1}
+defaults: [/tasks/hammer_human, base/adroit, _self_, recipe: paper, algorithm: swdg]

@@ -1,6 +1,5 @@
-defaults: [base/gym, _self_, recipe: paper, algorithm: swdg]
+defaults: [/tasks/hopper_medium_replay, _self_, recipe: paper, algorithm: swdg]
 
-data: {name: hopper-medium-replay-v2}
 critics: {count: 50}
 window: {stride: 10}
 baselines: {edac: 50, sac_n: 200}

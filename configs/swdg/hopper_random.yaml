@@ -1,6 +1,5 @@
-defaults: [base/gym, _self_, recipe: paper, algorithm: swdg]
+defaults: [/tasks/hopper_random, _self_, recipe: paper, algorithm: swdg]
 
-data: {name: hopper-random-v2}
 critics: {count: 50}
 window: {stride: 10}
 eta: 0.0

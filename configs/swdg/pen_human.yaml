@@ -1,6 +1,5 @@
-defaults: [base/adroit, _self_, recipe: paper, algorithm: swdg]
+defaults: [/tasks/pen_human, base/adroit, _self_, recipe: paper, algorithm: swdg]
 
-data: {name: pen-human-v1}
 critics: {count: 20}
 window: {stride: 4}
 baselines: {edac: 20}

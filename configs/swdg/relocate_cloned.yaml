@@ -1,3 +1,1 @@
-defaults: [base/adroit, _self_, recipe: paper, algorithm: swdg]
-
-data: {name: relocate-cloned-v1}
+defaults: [/tasks/relocate_cloned, base/adroit, _self_, recipe: paper, algorithm: swdg]

@@ -1,3 +1,1 @@
-defaults: [base/adroit, _self_, recipe: paper, algorithm: swdg]
-
-data: {name: relocate-human-v1}
+defaults: [/tasks/relocate_human, base/adroit, _self_, recipe: paper, algorithm: swdg]

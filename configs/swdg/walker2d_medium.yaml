@@ -1,4 +1,3 @@
-defaults: [base/gym, _self_, recipe: paper, algorithm: swdg]
+defaults: [/tasks/walker2d_medium, _self_, recipe: paper, algorithm: swdg]
 
-data: {name: walker2d-medium-v2}
 baselines: {sac_n: 20}

@@ -9,7 +9,7 @@ from hydra.errors import HydraException
 from offbeat.components.data.readers.layout import Layout
 from offbeat.components.data.repairs import ANSWERS
 from offbeat.components.errors import SettingError
-from offbeat.components.runs.settings import Data
+from offbeat.components.runs.sections import Data
 
 COLUMNS = "data.columns."
 USAGE = f"{COLUMNS}ROLE=NAME, data.last_rows= and data.outliers="
@@ -32,6 +32,6 @@ def with_options(data: Data | None, overrides: list[str]) -> Data:
     given: dict[str, Any] = {one.key_or_group: one.value() for one in parsed}
     columns = {key.removeprefix(COLUMNS): given.pop(key) for key in list(given) if COLUMNS in key}
     Layout.of(columns)  # refuses an unknown role
-    data = data or Data(name=None, path=None, random_steps=0, standardize=False)
+    data = data or Data(standardize=False)
     answers = {key.removeprefix("data."): answer for key, answer in given.items()}
     return replace(data, columns=replace(data.columns, **columns), **answers)

@@ -18,7 +18,7 @@ from offbeat.components import (
 from offbeat.components.analysis.diagnostics import Diagnosis, draw_diagnostics
 from offbeat.components.envs.tasks import BANDIT
 from offbeat.components.errors import DataError
-from offbeat.components.runs.problem import load_data
+from offbeat.components.runs.data_loading import load_data
 from offbeat.components.runs.stored_runs import stored_config
 from offbeat.components.world.world_file import find_world
 from offbeat.pipelines.commands.console import console

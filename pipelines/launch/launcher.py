@@ -1,141 +1,146 @@
-"""Hydra, at the edge: from a command line to typed settings, and a recipe's call for each job."""
+"""An algorithm's command line: one run, or a sweep, through Hydra."""
 
 import argparse
+import filecmp
+import importlib
+import inspect
+import math
+import os
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
 from unittest import mock
 
 import hydra
 from hydra._internal.utils import get_args_parser
-from hydra.core.config_search_path import ConfigSearchPath
-from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
-from hydra.core.plugins import Plugins
-from hydra.errors import CompactHydraException
-from hydra.plugins.search_path_plugin import SearchPathPlugin
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Glob
+from hydra.errors import CompactHydraException, HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
-from offbeat import configs
-from offbeat.components.errors import SettingError
-from offbeat.components.runs.run_names import default_run_dir, job_dir, naming_overrides
-from offbeat.components.runs.settings import RunSettings, check
+from offbeat import pipelines
+from offbeat.components.errors import NonFiniteError, SettingError
+from offbeat.components.runs.algorithm import Algorithm
+from offbeat.components.runs.result import Result
+from offbeat.components.runs.run_names import job_dir
+from offbeat.components.runs.training import train
+from offbeat.components.runs.user_code import import_function
 from offbeat.pipelines.commands.console import EXPECTED, console, describe, terminal_output
-from offbeat.pipelines.launch.origin import Command
-from offbeat.pipelines.launch.sweeps import Sweep, register_launchers
-
-CONFIGS = Path(configs.__file__).parent
-ANY_PRESET = "any_preset"
-
-Settings = TypeVar("Settings", bound=RunSettings)
-Recipes = Mapping[type[Any], Callable[[Any, Command], None]]
+from offbeat.pipelines.launch import presets
+from offbeat.pipelines.launch.sweeps import Sweep, is_optimizing, register_launchers
 
 
-class SharedConfigs(SearchPathPlugin):
-    def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
-        search_path.append("offbeat", f"file://{CONFIGS / 'shared'}")
+def command_line(algorithm: type[Algorithm], *others: type[Algorithm]) -> None:
+    """Train an algorithm as `sys.argv` says. Call it under `if __name__ == "__main__":`.
 
-
-def presets(pipeline: str) -> list[str]:
-    return sorted(path.stem for path in (CONFIGS / pipeline).glob("*.yaml"))
-
-
-def register(pipeline: str, schemas: Iterable[type[RunSettings]]) -> None:
-    """Make the schemas known, and each preset a choice of the group `preset`, for sweeps."""
-    Plugins.instance().register(SharedConfigs)
-    store = ConfigStore.instance()
-    for schema in schemas:
-        store.store(f"{schema.__name__.removesuffix('Settings').lower()}_schema", schema)
-    store.store(ANY_PRESET, {"defaults": [{"preset": "???"}]})
-    store.repo.pop("preset", None)  # another pipeline's
-    for name in presets(pipeline):
-        store.store(name, {"defaults": [f"/{name}"]}, group="preset", package="_global_")
-
-
-def load_preset(
-    pipeline: str, schema: type[Settings], preset: str, overrides: Sequence[str] = ()
-) -> Settings:
-    """A preset's settings, for a program that has no command line."""
-    register(pipeline, [schema])
-    with hydra.initialize_config_dir(str(CONFIGS / pipeline), version_base="1.3"):
-        return typed(hydra.compose(preset, list(overrides)), schema)
-
-
-def launch(pipeline: str, recipes: Recipes) -> None:
-    """For each job on the command line, call the recipe that goes with its preset's schema."""
+    Args:
+        others: algorithms that a preset may name as its schema, such as `/bandit_schema`.
+    """
     # From Python 3.14, argparse refuses one of Hydra 1.3's help texts, which is not a string.
     unchecked_help = mock.patch.object(argparse.ArgumentParser, "_check_help", create=True)
     with console(), unchecked_help:
-        _check_preset(pipeline, sys.argv[1:])
-        register(pipeline, recipes)
+        algorithm = _importable(algorithm)
+        presets.register(algorithm, *others)
         register_launchers()
+        _read_preset_flags(algorithm, sys.argv[1:])
         sweep = Sweep(get_args_parser().parse_args().overrides)
-        decorate = hydra.main(str(CONFIGS / pipeline), ANY_PRESET, version_base="1.3")
+        folder = str(presets.preset_folder(algorithm))
 
-        def job(config: DictConfig) -> None:
-            _job(pipeline, recipes, sweep, config)
+        @hydra.main(folder, presets.ANY_PRESET, version_base="1.3")
+        def job(config: DictConfig) -> float | None:
+            return _job(sweep, config)
 
-        decorate(job)()
+        job()
 
 
-def _job(pipeline: str, recipes: Recipes, sweep: Sweep, config: DictConfig) -> None:
+def import_algorithm(name: str) -> type[Algorithm]:
+    """Return the class in `FILE.py:CLASS` or `module:CLASS`, where a sweep's jobs find it too."""
+    if ":" not in name:
+        raise SettingError(f"Name an algorithm as FILE.py:CLASS or module:CLASS, not as {name}.")
+    before = list(sys.path)
+    algorithm, _ = import_function(name)
+    if not (isinstance(algorithm, type) and issubclass(algorithm, Algorithm)):
+        raise SettingError(f"{name} is not a subclass of offbeat.Algorithm.")
+    added = [folder for folder in sys.path if folder not in before]
+    if paths := list(filter(None, [os.environ.get("PYTHONPATH"), *added])):
+        os.environ["PYTHONPATH"] = os.pathsep.join(paths)
+    return algorithm
+
+
+def _importable(algorithm: type[Algorithm]) -> type[Algorithm]:
+    """Return a script's class as it is imported by name. An unchanged copy of ours is ours."""
+    if algorithm.__module__ != "__main__":
+        return algorithm
+    file, name = Path(inspect.getfile(algorithm)), algorithm.__name__
+    ours = Path(pipelines.__file__).with_name(file.name)
+    if ours.is_file() and filecmp.cmp(file, ours, shallow=False):
+        return getattr(importlib.import_module(f"offbeat.pipelines.{file.stem}"), name)
+    return import_algorithm(f"{file}:{name}")
+
+
+def _job(sweep: Sweep, config: DictConfig) -> float | None:
+    """Train one job's run, and return the figure that an optimising sweeper maximises."""
     job = HydraConfig.get()
     try:
-        schema = min(recipes, key=lambda known: known is not OmegaConf.get_type(config))
-        settings = typed(config, schema)
-        preset = job.runtime.choices.get("preset") or Path(str(job.job.config_name)).stem
-        overrides, swept, named = job.overrides.task, sweep.axes(), None
-        if settings.run_dir is None:
-            named = sorted(naming_overrides(pipeline, overrides, settings, swept))
-            settings.run_dir = str(default_run_dir(pipeline, preset, overrides, settings, swept))
-        elif swept and "run_dir" not in swept and not OmegaConf.is_interpolation(config, "run_dir"):
-            settings.run_dir = str(job_dir(preset, overrides, settings, swept))
-        command = Command.of_job(preset, named, built_in=CONFIGS)
+        algorithm = presets.algorithm_of(config, job, swept := list(sweep.axes()))
+        shares_folder = "run_dir" not in swept and not OmegaConf.is_interpolation(config, "run_dir")
+        if algorithm.run_dir is not None and swept and shares_folder:
+            algorithm.run_dir = str(job_dir(algorithm))
         with terminal_output():
-            sweep.run(partial(recipes[schema], settings, command))
+            print(result := sweep.run(lambda: train(algorithm)))
+        return _objective(result) if is_optimizing(job) else None
     except EXPECTED as error:
         if job.mode == RunMode.RUN:
             print(describe(error), file=sys.stderr)
             sys.exit(1)
         # A sweep goes on to its other jobs, and then shows its first failure, with no traceback.
-        which = " ".join(own for own in job.overrides.task if own.split("=")[0] in sweep.axes())
+        which = " ".join(text for text in job.overrides.task if text.split("=")[0] in sweep.axes())
         print(f"Job {job.job.num} failed ({which}). {describe(error)}", file=sys.stderr)
+        if isinstance(error, NonFiniteError) and is_optimizing(job):
+            return -math.inf
         raise CompactHydraException(
             f"The sweep is incomplete. The first job to fail was {job.job.num} ({which}). "
             f"{describe(error)}"
         ) from None
 
 
-def typed(config: DictConfig, schema: type[Settings]) -> Settings:
-    try:
-        # Merging again refuses keys that were forced in with "+".
-        values = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
-        settings = OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(schema), values))
-    except OmegaConfBaseException as error:
-        raise SettingError(f"{error.full_key}: {str(error).splitlines()[0]}") from None
-    assert isinstance(settings, schema)
-    check(settings)
-    settings.check_together()
-    return settings
+def _objective(result: Result) -> float:
+    """Return the score, or the return where there is no scale. A diverged run is the worst."""
+    if result.episode_return is None:
+        raise SettingError("This run has no score to optimise. Set eval.env and eval.episodes.")
+    if result.diverged:
+        return -math.inf
+    return result.episode_return if result.score is None else result.score
 
 
-def _check_preset(pipeline: str, arguments: Sequence[str]) -> None:
-    """Hydra's own words for these slips list its search path, and no preset."""
+def _read_preset_flags(algorithm: type[Algorithm], arguments: list[str]) -> None:
+    """Check the choice of a preset, and make the presets in a user's folder known."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--config-name", "-cn")
-    parser.add_argument("--config-dir", "-cd", "--config-path", "-cp")
+    parser.add_argument("--config-dir", "-cd", "--config-path", "-cp", type=Path)
     parser.add_argument("--help", "-h", "--hydra-help", "--version", action="store_true")
     flags, overrides = parser.parse_known_args(arguments)
-    has_key = any(override.startswith("preset=") for override in overrides)
-    if flags.config_name and has_key:
+    chosen = [override for override in overrides if override.startswith("preset=")]
+    if flags.config_name and chosen:
         raise SettingError("--config-name and preset= are the same choice. Give one of them.")
-    if has_key or flags.config_dir or flags.help:
-        return
-    name = (flags.config_name or "").removesuffix(".yaml")
-    if name not in presets(pipeline):
-        problem = f"There is no preset {name}." if name else "No preset was named."
-        raise SettingError(f"{problem} Give --config-name one of: {', '.join(presets(pipeline))}.")
+    own = presets.register_own_presets(flags.config_dir.expanduser()) if flags.config_dir else []
+    names = _preset_names(chosen[-1], [*presets.presets(algorithm), *own]) if chosen else []
+    if flags.config_name and not flags.config_dir:
+        names = [flags.config_name.removesuffix(".yaml")]
+    elif not (names or flags.config_name or flags.help):
+        names = [""]
+    for name in (name for name in names if name not in own):
+        presets.require_preset(algorithm, name)
+    presets.register_default_preset(names[0] if names else "quickstart")
+
+
+def _preset_names(override: str, known: list[str]) -> list[str]:
+    """Return the presets that `preset=a`, `preset=a,b` or `preset=glob(a*)` stands for."""
+    try:
+        parsed = OverridesParser.create().parse_overrides([override])[0]
+    except HydraException as error:
+        raise SettingError(str(error)) from None
+    if isinstance(value := parsed.value(), Glob):
+        return value.filter(known)
+    return list(parsed.sweep_string_iterator()) if parsed.is_discrete_sweep() else [str(value)]

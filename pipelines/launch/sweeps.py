@@ -13,7 +13,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr
 from dataclasses import dataclass, field
-from typing import Any, TextIO
+from pathlib import Path
+from typing import Any, TextIO, TypeVar
 
 import torch
 from hydra.core.config_store import ConfigStore
@@ -30,6 +31,8 @@ from torchrl.checkpoint import StopOnSignal
 from offbeat.components.errors import StopRequested
 
 HOUR, YEAR = 60, 365 * 24 * 60  # in minutes
+
+Outcome = TypeVar("Outcome")
 
 log = logging.getLogger("offbeat.pipelines")
 
@@ -60,6 +63,13 @@ def register_launchers() -> None:
     }
     for name, defaults in launchers.items():
         ConfigStore.instance().store(name, defaults, group="hydra/launcher")
+    if optuna := ConfigStore.instance().repo["hydra"]["sweeper"].get("optuna.yaml"):
+        optuna.node.direction = "maximize"  # it is a score, and Optuna's default is a loss
+
+
+def is_optimizing(hydra: Any) -> bool:
+    """Return whether a sweeper such as Optuna's chooses the jobs by what they return."""
+    return hydra.mode == RunMode.MULTIRUN and not hydra.sweeper._target_.endswith("BasicSweeper")
 
 
 def _default_unless(default: int, *rivals: str, _parent_: DictConfig) -> int | None:
@@ -97,6 +107,11 @@ class Announce(Callback):
             # joblib ends its workers on an exception, and leaves them behind on a bare signal.
             signal.signal(signal.SIGTERM, _stop_workers)
 
+    def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:
+        best = Path(config.hydra.sweep.dir, "optimization_results.yaml")
+        if is_optimizing(config.hydra) and best.is_file():
+            print(f"The best trial, from {best}:\n{best.read_text()}", end="")
+
 
 @dataclass(frozen=True)
 class Sweep:
@@ -107,7 +122,7 @@ class Sweep:
     process: int = field(default_factory=os.getpid)
 
     def axes(self) -> dict[str, int]:
-        """How many values each swept key takes."""
+        """Return how many values each swept key takes. An interval has one for each trial."""
         hydra = HydraConfig.get()
         if hydra.mode != RunMode.MULTIRUN:
             return {}
@@ -117,28 +132,30 @@ class Sweep:
         last = {override.key_or_group: override for override in parsed}
         return {
             key: len(list(override.sweep_string_iterator()))
-            for key, override in last.items()
             if override.is_discrete_sweep()
+            else hydra.sweeper.get("n_trials", 1)
+            for key, override in last.items()
+            if override.is_sweep_override()
         }
 
-    def run(self, job: Callable[[], None]) -> None:
+    def run(self, job: Callable[[], Outcome]) -> Outcome:
+        """Call a job with the threads and the signal handling that suit its launcher."""
         hydra, jobs = HydraConfig.get(), math.prod(self.axes().values())
-        launcher = _launcher(hydra)
-        if os.getpid() == self.process:
-            job()
-        elif launcher == "JoblibLauncher":
+        launcher = None if os.getpid() == self.process else _launcher(hydra)
+        if is_optimizing(hydra):
+            jobs = hydra.sweeper.get("n_jobs", jobs)
+        if launcher == "JoblibLauncher":
             self._share_threads(min(jobs, effective_n_jobs(hydra.launcher.n_jobs)))
             threading.Thread(target=self._end_with_launcher, daemon=True).start()
             with _labelled(f"job {hydra.job.num}"):
-                job()
-        elif launcher in ("LocalLauncher", "SlurmLauncher"):
+                return job()
+        if launcher in ("LocalLauncher", "SlurmLauncher"):
             if threads := hydra.launcher.cpus_per_task or hydra.launcher.get("cpus_per_gpu"):
                 torch.set_num_threads(threads)
             elif launcher == "LocalLauncher":  # which starts every job at once
                 self._share_threads(jobs)
-            _save_before_requeuing(job)
-        else:
-            job()
+            return _save_before_requeuing(job)
+        return job()
 
     def _share_threads(self, jobs: int) -> None:
         torch.set_num_threads(max(1, self.threads // jobs))
@@ -158,7 +175,7 @@ def _stop_workers(number: int, frame: Any) -> None:
     raise StopRequested("Stopped by SIGTERM. The same command goes on.", number)
 
 
-def _save_before_requeuing(job: Callable[[], None]) -> None:
+def _save_before_requeuing(job: Callable[[], Outcome]) -> Outcome:
     """On SIGUSR2, submitit requeues and exits at once. Let the trainer save first.
 
     Slurm's SIGTERM may mean pre-emption or `scancel`. The trainer saves, and then, as submitit

@@ -2,3 +2,10 @@ from .components.data.dataset import load_dataset as load_dataset
 from .components.envs.simulator import make_env as make_env
 from .components.errors import OffbeatError as OffbeatError
 from .components.policies.policy_file import load_policy as load_policy
+from .components.runs.algorithm import Agent as Agent
+from .components.runs.algorithm import Algorithm as Algorithm
+from .components.runs.loading import load_agent as load_agent
+from .components.runs.result import Result as Result
+from .components.runs.run import Run as Run
+from .components.runs.training import train as train
+from .pipelines.launch.launcher import command_line as command_line

@@ -60,6 +60,25 @@ def test_a_mistake_gets_a_message_and_no_traceback(arguments, message, capsys):
     assert "Traceback" not in error
 
 
+def test_help_lists_the_presets_and_the_settings(capsys):
+    with pytest.raises(SystemExit) as stop:
+        offbeat("swdg", "--help")
+    said = capsys.readouterr().out
+    assert (stop.value.code, "hopper_medium" in said, "eta: 1.0" in said) == (0, True, True)
+
+
+def test_a_sweep_over_presets_takes_other_overrides():
+    offbeat(
+        "swdg",
+        "-m",
+        "preset=glob([quick*,custom])",
+        "recipe=fast",
+        "data.name=Pendulum-v1",
+        *TINY[1:],
+    )
+    assert len(list(Path("runs").rglob("result.json"))) == 2
+
+
 def test_a_replica_says_so_at_every_stage(capsys):
     offbeat(
         "record", "hopper-random-v2", "--policy", "random", "--steps", 300, "--output", "a/r.hdf5"

@@ -1,4 +1,4 @@
-"""What every training pipeline promises of a run."""
+"""What every algorithm promises of a run, a user's own included."""
 
 import json
 import signal
@@ -10,11 +10,13 @@ from pathlib import Path
 import pytest
 import torch
 import yaml
+from safetensors.torch import load_file
 
-from helpers import ROOT, TINY, TINY_NEUBAY, metric_rows, offbeat
-from offbeat import load_policy, make_env
+from helpers import COMMANDS, ROOT, TINY, TINY_MINE, TINY_NEUBAY, metric_rows, offbeat
+from offbeat import load_agent, load_policy, make_env
+from offbeat.components.policies.policy_file import make_policy
 
-SMALL = {"swdg": TINY, "neubay": TINY_NEUBAY}
+SMALL = {"swdg": TINY, "neubay": TINY_NEUBAY, "mytd3bc": TINY_MINE}
 
 
 @pytest.fixture(params=SMALL)
@@ -25,7 +27,7 @@ def pipeline(request):
 @pytest.fixture
 def train(pipeline):
     def run(folder, *overrides):
-        offbeat(pipeline, *SMALL[pipeline], f"run_dir={folder}", *overrides)
+        offbeat(*COMMANDS[pipeline], *SMALL[pipeline], f"run_dir={folder}", *overrides)
         return Path(folder, "policy.safetensors").read_bytes()
 
     return run
@@ -73,12 +75,14 @@ def files(folder):
     return {path: path.read_bytes() for path in paths}
 
 
-def test_a_finished_run_is_left_alone_and_changes_are_refused_by_name(train, capsys):
+def test_a_finished_run_is_left_alone_and_changes_are_refused_by_name(pipeline, train, capsys):
     train("run")
     before = files("run")
     train("run")
     for override, message in [
-        ("gamma=0.5", "gamma was 0.99 and is now 0.5"),
+        ("alpha=0.5", "alpha was 2.5 and is now 0.5")
+        if pipeline == "mytd3bc"
+        else ("gamma=0.5", "gamma was 0.99 and is now 0.5"),
         ("seed=1", "seed was 0 and is now 1"),
         ("precision=bf16", "precision was fp32 and is now bf16"),
         ("data.random_steps=501", "SHA-256"),
@@ -100,7 +104,9 @@ def test_a_run_that_died_before_its_result_finishes_without_new_rows(train):
 
 
 def kill_and_resume(pipeline, train, capsys, overrides):
-    command = [sys.executable, ROOT / "pipelines" / f"{pipeline}.py", *SMALL[pipeline], *overrides]
+    script = ROOT / "pipelines" / f"{pipeline}.py"
+    start = [script] if script.exists() else [ROOT / "pipelines" / "cli.py", *COMMANDS[pipeline]]
+    command = [sys.executable, *start, *SMALL[pipeline], *overrides]
     for number, rows in [(signal.SIGKILL, 12), (signal.SIGTERM, 30)]:
         with subprocess.Popen([*command, "run_dir=run"], stderr=subprocess.PIPE, text=True) as job:
             table = Path("run/metrics/scalars/time/updates_per_second.csv")
@@ -127,10 +133,47 @@ def test_resuming_after_kill_9_and_sigterm_is_exact(pipeline, train, capsys, com
 
 
 def test_a_sweep_gives_each_job_its_own_folder(pipeline, train):
-    offbeat(pipeline, "-m", "preset=quickstart", "seed=0,1", *SMALL[pipeline][1:])
+    offbeat(*COMMANDS[pipeline], "-m", "preset=quickstart", "seed=0,1", *SMALL[pipeline][1:])
     first, second = sorted(Path("runs", pipeline).glob("quickstart-*/seed*"))
     assert (first.name, second.name) == ("seed0", "seed1")
     assert (second / "policy.safetensors").read_bytes() == train("alone", "seed=1")
+
+
+def test_load_agent_gives_back_what_was_trained_and_changes_no_file(train):
+    train("run")
+    before, random_state = files("run"), torch.get_rng_state()
+    agent, stored = load_agent("run"), load_policy("run")
+    assert (files("run"), torch.equal(torch.get_rng_state(), random_state)) == (before, True)
+    observations = torch.randn(9, 3)
+    torch.testing.assert_close(
+        make_policy(agent.actor, stored.scalers).act(observations), stored.act(observations)
+    )
+    (last,) = Path("run/checkpoints").glob("*20")
+    saved = [t for file in last.rglob("*.safetensors") for t in load_file(file).values()]
+    for weight in agent.loss.state_dict().values():  # the critics and their targets too
+        if isinstance(weight, torch.Tensor):
+            assert any(t.shape == weight.shape and torch.equal(t, weight) for t in saved)
+
+
+def test_a_run_is_reported_ranked_and_exported_under_its_own_name(pipeline, train, capsys):
+    train("run", "eval.episodes=1")
+    assert result("run")["algorithm"].lower() == pipeline
+    assert (result("run")["preset"], result("run")["overrides"]["train.updates"]) == (
+        "quickstart",
+        20,
+    )
+    offbeat("report", "run")
+    assert result("run")["algorithm"] in Path("report/scores.csv").read_text()
+    assert "Q at logged actions" in Path("report/curves-1.svg").read_text()
+    capsys.readouterr()
+    offbeat("rank", "run", "--episodes", 1, "--steps", 5, "--epochs", 5, "--json")
+    assert [policy["name"] for policy in json.loads(capsys.readouterr().out)["policies"]] == ["run"]
+    offbeat("export", "run", "--output", "policy.pt2")
+    program, observations = torch.export.load("policy.pt2").module(), torch.randn(4, 3)
+    past = [torch.zeros(4, 1), torch.zeros(4, 18)] if pipeline == "neubay" else []
+    expected = load_policy("run").act(observations)
+    expected = expected[0] if pipeline == "neubay" else expected
+    torch.testing.assert_close(program(observations, *past)[0], expected)
 
 
 @pytest.mark.cuda

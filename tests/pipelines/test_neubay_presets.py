@@ -2,9 +2,8 @@ import pytest
 
 from offbeat.components import Hardware, LRUMemory, LSTMMemory
 from offbeat.components.runs.run_names import default_run_dir
-from offbeat.pipelines.launch.launcher import load_preset, presets
-from offbeat.pipelines.neubay import make_agent
-from offbeat.pipelines.neubay_settings import NEUBAYSettings
+from offbeat.pipelines import NEUBAY
+from offbeat.pipelines.launch.presets import published_presets
 
 # The encoder's rate and the weight of real steps, for halfcheetah, hopper and walker2d.
 TABLE = {
@@ -21,7 +20,7 @@ ROWS = {
 
 
 def load(preset, *overrides):
-    return load_preset("neubay", NEUBAYSettings, preset, overrides)
+    return NEUBAY.preset(preset, *overrides)
 
 
 NEORL = {
@@ -57,7 +56,7 @@ OTHERS = {
 
 
 def test_the_presets_are_the_tables_and_three_of_our_own():
-    assert presets("neubay") == sorted([*ROWS, *OTHERS, "quickstart", "bandit", "custom"])
+    assert published_presets(NEUBAY) == sorted([*ROWS, *OTHERS, "quickstart", "bandit", "custom"])
 
 
 @pytest.mark.parametrize("preset", OTHERS)
@@ -110,7 +109,7 @@ def test_the_small_size_keeps_the_task_and_a_whole_episode_on_a_tape():
 
 def test_naming_the_usual_size_and_recipe_keeps_the_folder():
     usual = ["size=paper", "recipe=paper"]
-    folder = default_run_dir("neubay", "hopper_medium", usual, load("hopper_medium", *usual))
+    folder = default_run_dir(load("hopper_medium", *usual))
     assert folder.parts[2] == "hopper_medium"
 
 
@@ -130,7 +129,7 @@ def test_every_setting_reaches_its_part(memory, kind):
         "max_grad_norm=9 train.updates=4"
     )
     hardware = Hardware.choose("cpu", "fp32", compile=False)
-    actor, stepper = make_agent(load("quickstart", *overrides.split()), 3, 1, hardware)
+    actor, stepper = load("quickstart", *overrides.split()).make_learner(3, 1, hardware)
     loss, (targets, decay) = stepper.loss, stepper.after
     for encoder in (actor.encoder, loss.qvalue_network.encoder):
         assert (type(encoder.memory), encoder.size, encoder.sees_reward) == (kind, 6, False)
@@ -148,8 +147,8 @@ def test_every_setting_reaches_its_part(memory, kind):
 
 def test_the_length_names_the_folder_only_when_a_schedule_depends_on_it():
     def folder(*overrides):
-        return default_run_dir("neubay", "q", overrides, load("quickstart", *overrides)).parts[2]
+        return default_run_dir(load("quickstart", *overrides)).parts[2]
 
-    assert folder("train.updates=5", "world.only=true") == "q-train.updates=5"
-    assert folder("train.updates=5", "actor.decay=false") == "q-actor.decay=false"
+    assert folder("train.updates=5", "world.only=true") == "quickstart-train.updates=5"
+    assert folder("train.updates=5", "actor.decay=false") == "quickstart-actor.decay=false"
     assert folder("world.path=a/seed0") != folder("world.path=b/seed0")

@@ -4,9 +4,8 @@ import pytest
 
 from offbeat.components import Hardware
 from offbeat.components.runs.run_names import default_run_dir
-from offbeat.pipelines.launch.launcher import load_preset, presets
-from offbeat.pipelines.swdg import make_agent, window_size
-from offbeat.pipelines.swdg_settings import SWDGSettings
+from offbeat.pipelines import SWDG
+from offbeat.pipelines.launch.presets import published_presets
 
 ROBOTS = ("halfcheetah", "hopper", "walker2d")
 # (N, m, k, eta) for each robot: the paper's Table 4, and EDAC's eta.
@@ -24,7 +23,7 @@ ROWS = {
 
 
 def load(preset, *overrides):
-    return load_preset("swdg", SWDGSettings, preset, overrides)
+    return SWDG.preset(preset, *overrides)
 
 
 ADROIT = [
@@ -33,14 +32,14 @@ ADROIT = [
 
 
 def test_the_presets_are_the_tables_the_quickstart_and_custom():
-    assert presets("swdg") == sorted([*ROWS, *ADROIT, "quickstart", "custom"])
+    assert published_presets(SWDG) == sorted([*ROWS, *ADROIT, "quickstart", "custom"])
 
 
 @pytest.mark.parametrize("preset", ADROIT)
 def test_each_adroit_preset_against_edacs_settings(preset):
     ours, (count, rate) = load(preset), (20, 3e-5) if "pen" in preset else (50, 3e-4)
     assert (ours.data.name, ours.data.rewards) == (preset.replace("_", "-") + "-v1", "standardize")
-    assert (ours.critics.count, window_size(ours), ours.window.stride) == (
+    assert (ours.critics.count, ours.window_size, ours.window.stride) == (
         count,
         0.6 * count,
         count / 5,
@@ -49,7 +48,7 @@ def test_each_adroit_preset_against_edacs_settings(preset):
     eta = {"pen_human": 1000, "pen_cloned": 10}.get(preset, 200)
     assert (ours.train.updates, ours.eta) == (200_000, eta)
     assert ours.max_q_samples == (10 if preset == "pen_cloned" else None)
-    assert window_size(load(preset, "algorithm=edac")) == count
+    assert load(preset, "algorithm=edac").window_size == count
 
 
 @pytest.mark.parametrize("preset", ROWS)
@@ -60,7 +59,7 @@ def test_each_preset_against_the_table(preset):
         load(preset, "algorithm=edac"),
         load(preset, "algorithm=sac_n"),
     )
-    assert (ours.critics.count, window_size(ours), ours.window.stride, ours.eta) == row
+    assert (ours.critics.count, ours.window_size, ours.window.stride, ours.eta) == row
     assert (ours.data.name, ours.data.standardize) == (f"{robot}-{quality}-v2", False)
     assert (ours.train.updates, ours.train.batch_size) == (3_000_000, 256)
     assert (ours.gamma, ours.tau, ours.target, ours.temperature.initial) == (
@@ -73,19 +72,13 @@ def test_each_preset_against_the_table(preset):
     assert ours.actor.hidden == ours.critics.hidden == [256, 256, 256]
 
     count = 50 if robot == "hopper" else 10
-    assert (edac.critics.count, window_size(edac), edac.eta) == (count, count, row[3])
+    assert (edac.critics.count, edac.window_size, edac.eta) == (count, count, row[3])
     count = {
         "halfcheetah": 10,
         "hopper": 500 if quality in ("random", "medium", "expert") else 200,
         "walker2d": 100 if quality == "expert" else 20,
     }[robot]
-    assert (sac_n.critics.count, window_size(sac_n), sac_n.eta) == (count, count, 0)
-
-
-def test_preset_is_the_same_choice_as_config_name():
-    assert load("any_preset", "preset=walker2d_expert", "algorithm=sac_n") == load(
-        "walker2d_expert", "algorithm=sac_n"
-    )
+    assert (sac_n.critics.count, sac_n.window_size, sac_n.eta) == (count, count, 0)
 
 
 def test_every_setting_reaches_its_part():
@@ -95,7 +88,7 @@ def test_every_setting_reaches_its_part():
         "tau=0.25 eta=7 target=previous critics.gradient=autograd"
     )
     hardware = Hardware.choose("cpu", "bf16", compile=False)
-    actor, stepper = make_agent(load("quickstart", *overrides.split()), 3, 1, hardware)
+    actor, stepper = load("quickstart", *overrides.split()).make_learner(3, 1, hardware)
     loss, (targets, window) = stepper.loss, stepper.after
     ensemble = loss.qvalue_network.ensemble
     assert (window.critics, window.size, window.stride) == (9, 4, 3)
@@ -110,7 +103,7 @@ def test_every_setting_reaches_its_part():
 
 
 def run_dir(*overrides):
-    return default_run_dir("swdg", "quickstart", overrides, load("quickstart", *overrides))
+    return default_run_dir(load("quickstart", *overrides))
 
 
 def test_folders_are_named_after_what_affects_learning():

@@ -8,20 +8,18 @@ from torch.testing import assert_close
 from helpers import TINY, metric_rows, offbeat, random_batch
 from offbeat import components as parts
 from offbeat.components.runs.settings import flatten
-from offbeat.pipelines.launch.launcher import load_preset, presets
-from offbeat.pipelines.swdg import make_agent
-from offbeat.pipelines.swdg_settings import SWDGSettings
+from offbeat.pipelines import SWDG
+from offbeat.pipelines.launch.presets import published_presets
 
 SMALL = ("recipe=fast", "actor.hidden=[8]", "critics.hidden=[8,8]")
 
 
 def load(preset, *overrides):
-    return load_preset("swdg", SWDGSettings, preset, overrides)
+    return SWDG.preset(preset, *overrides)
 
 
 def agent(*overrides):
-    return make_agent(
-        load("quickstart", *SMALL, *overrides),
+    return load("quickstart", *SMALL, *overrides).make_learner(
         4,
         2,
         parts.Hardware.choose("cpu", "fp32", False),
@@ -35,7 +33,7 @@ def test_the_fast_recipe_is_the_same_for_every_dataset_and_is_customs():
         return {key: own for key, own in flatten(settings).items() if not key.startswith(apart)}
 
     wanted = learning(load("custom"))
-    for preset in presets("swdg"):
+    for preset in published_presets(SWDG):
         assert learning(load(preset, "recipe=fast")) == wanted, preset
 
 

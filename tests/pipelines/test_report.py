@@ -14,10 +14,8 @@ from helpers import ROOT, TINY, TINY_NEUBAY, offbeat
 from offbeat.components.files import sha256
 from offbeat.components.runs.settings import flatten
 from offbeat.components.world.world_file import find_world
-from offbeat.pipelines.launch.launcher import load_preset
-from offbeat.pipelines.launch.older_runs import describe_settings
-from offbeat.pipelines.neubay_settings import NEUBAYSettings
-from offbeat.pipelines.swdg_settings import SWDGSettings
+from offbeat.pipelines import NEUBAY, SWDG
+from offbeat.pipelines.launch.older_runs import identity_of_older_run
 
 ODD = '=<script>alert(1)</script>|[a](b) $x^2$ \\input{z} 100%_& "ü水" --'
 FAST = {"recipe": "fast"}
@@ -26,7 +24,7 @@ FAST = {"recipe": "fast"}
 def store(path, score, *, seed=0, data="hopper-medium-v2", kind="d4rl", changes=(), **result):
     """A finished run's files, as a pipeline writes them. A `score` of None leaves it unfinished."""
     preset = result.pop("preset", data.removesuffix("-v2").replace("-", "_"))
-    settings = flatten(PRESETS.get(preset) or load_preset("swdg", SWDGSettings, preset))
+    settings = flatten(PRESETS.get(preset) or SWDG.preset(preset))
     settings |= {
         "seed": seed,
         "device": "cpu",
@@ -56,7 +54,7 @@ def store(path, score, *, seed=0, data="hopper-medium-v2", kind="d4rl", changes=
         Path(path, name).write_text(json.dumps({"format": 1} | content))
 
 
-PRESETS = {"hopper_medium": load_preset("swdg", SWDGSettings, "hopper_medium")}
+PRESETS = {"hopper_medium": SWDG.preset("hopper_medium")}
 
 
 def table(name, folder="report"):
@@ -162,11 +160,10 @@ def test_presets_of_different_datasets_are_one_method_across_them():
         ),
     ],
 )
-def test_a_method_is_named_by_its_settings(pipeline, preset, overrides, method, changes):
-    schema = SWDGSettings if pipeline == "swdg" else NEUBAYSettings
-    settings = load_preset(pipeline, schema, preset, overrides)
-    found = describe_settings(flatten(settings), settings.data.name)
-    assert found == (method, preset, changes)
+def test_an_older_run_is_named_by_its_settings(pipeline, preset, overrides, method, changes):
+    algorithm = (SWDG if pipeline == "swdg" else NEUBAY).preset(preset, *overrides)
+    expected = {"algorithm": method, "preset": preset, "overrides": changes}
+    assert identity_of_older_run(flatten(algorithm), algorithm.data.name) == expected
 
 
 class Page(HTMLParser):

@@ -8,7 +8,7 @@ import pytest
 
 from helpers import ROOT, metric_rows, offbeat, on_plant, refusal, small_plant
 from offbeat.components.training import hardware
-from offbeat.pipelines.launch import launcher as launch
+from offbeat.pipelines.launch import presets
 
 
 @pytest.fixture(autouse=True)
@@ -84,9 +84,9 @@ def test_auto_keeps_the_precision_that_the_run_began_in(monkeypatch, capsys):
 def move_default(monkeypatch, tmp_path):
     """Stands for an upgrade in which the presets' `gamma` has changed."""
     configs = shutil.copytree(ROOT / "configs", tmp_path / "configs")
-    monkeypatch.setattr(launch, "CONFIGS", configs)
-    base = configs / "swdg" / "base" / "gym.yaml"
-    return lambda: base.write_text(base.read_text().replace("gamma: 0.99", "gamma: 0.5"))
+    monkeypatch.setattr(presets, "CONFIGS", configs)
+    preset = configs / "swdg" / "custom.yaml"
+    return lambda: preset.write_text(preset.read_text() + "gamma: 0.5\n")
 
 
 def test_a_run_keeps_a_default_that_has_moved(move_default, monkeypatch, capsys):

@@ -45,6 +45,10 @@ TINY_NEUBAY = (
     "rollouts.horizon=10",
     "rollouts.buffer_rows=900",
 )
+# The commands that train: Offbeat's own algorithms, and one that a user wrote.
+MINE = ROOT / "examples" / "my_td3_bc.py"
+COMMANDS = {"swdg": ("swdg",), "neubay": ("neubay",), "mytd3bc": ("train", f"{MINE}:MyTD3BC")}
+TINY_MINE = tuple(word for word in TINY if "hidden" not in word)
 
 
 def random_batch(rows=12, observation_size=4, action_size=2, dtype=torch.float32):

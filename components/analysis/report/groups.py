@@ -1,9 +1,8 @@
 """Which runs may be averaged, under what names, and what a reader must be told about them."""
 
 import csv
-import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
@@ -11,8 +10,10 @@ from typing import Any
 
 from offbeat.components.analysis.report.records import Data, RunRecord
 from offbeat.components.analysis.report.statistics import Estimate, mean_over_seeds
+from offbeat.components.text import show
 
 Variant = tuple[str, tuple[str, ...]]  # a method, and its changes as key=value
+GroupKey = tuple[Data, str, tuple[str, ...]]
 
 LONGEST_NAME = 60  # a method with more changes than fit gets a number
 ORIGINS = {
@@ -70,7 +71,9 @@ class Group:
 
     @property
     def published(self) -> float | None:
-        return _published().get((self.data.benchmark, self.runs[0].method))
+        """The paper's score of this very method. A user's class has none, whatever its name."""
+        run = self.runs[0]
+        return None if run.source_sha256 else _published().get((self.data.benchmark, run.method))
 
     def notes(self) -> Iterator[str]:
         if failed := sum(bool(run.divergence) for run in self.runs):
@@ -90,15 +93,46 @@ class Group:
 def group_runs(records: Sequence[RunRecord]) -> tuple[list[Group], dict[str, str]]:
     """The groups in order, and the settings behind each method that is named by a number."""
     by_precision = len({run.conditions["precision"] for run in records}) > 1
-    members = defaultdict(list)
+    published = {method for _, method in _published()}
+    sources = defaultdict(set)
     for run in records:
-        shown = run.changes | ({"precision": run.conditions["precision"]} if by_precision else {})
-        settings = tuple(f"{key}={show(value)}" for key, value in sorted(shown.items()))
-        members[run.data, run.method, settings].append(run)
+        sources[run.method].add(run.source_sha256)
+    members: dict[GroupKey, list[RunRecord]] = defaultdict(list)
+    for run in records:
+        method, shown = run.method, dict(run.changes)
+        if run.source_sha256 and len(sources[method] - {None}) > 1:
+            shown["source"] = run.source_sha256[:8]
+        if run.source_sha256 and (method in published or None in sources[method]):
+            method += " (own)"
+        if by_precision:
+            shown["precision"] = run.conditions["precision"]
+        members[run.data, method, _as_settings(shown)].append(run)
+    parts = [part for key, runs in members.items() for part in _split_by_settings(key, runs)]
+    members = defaultdict(list)
+    for key, runs in parts:
+        members[key] += runs
     datasets = _dataset_names(data for data, _, _ in members)
     methods, numbered = _method_names({(method, settings) for _, method, settings in members})
     ordered = sorted(members, key=lambda key: (datasets[key[0]], *key[1:]))
     return [Group(datasets[key[0]], methods[key[1:]], members[key]) for key in ordered], numbered
+
+
+def _as_settings(values: Mapping[str, Any]) -> tuple[str, ...]:
+    return tuple(f"{key}={show(value)}" for key, value in sorted(values.items()))
+
+
+def _split_by_settings(
+    key: GroupKey, runs: list[RunRecord]
+) -> Iterable[tuple[GroupKey, list[RunRecord]]]:
+    """Keep apart runs of one name whose settings differ, as when a default has moved."""
+    known = [run.settings for run in runs if run.settings is not None]
+    names = {name for settings in known for name in settings}
+    differing = [name for name in names if len({show(values.get(name)) for values in known}) > 1]
+    parts: dict[GroupKey, list[RunRecord]] = defaultdict(list)
+    for run in runs:
+        values = {name: run.settings.get(name) for name in differing} if run.settings else {}
+        parts[key[0], key[1], tuple(sorted({*key[2], *_as_settings(values)}))].append(run)
+    return parts.items()
 
 
 def _method_names(variants: set[Variant]) -> tuple[dict[Variant, str], dict[str, str]]:
@@ -115,11 +149,6 @@ def _method_names(variants: set[Variant]) -> tuple[dict[Variant, str], dict[str,
             numbered[name] = ", ".join(settings)
         names[method, settings] = name
     return names, numbered
-
-
-def show(value: Any) -> str:
-    """As it is written on a command line."""
-    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
 
 
 def _dataset_names(datasets: Iterable[Data]) -> dict[Data, str]:

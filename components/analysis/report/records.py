@@ -30,7 +30,7 @@ class RunRecord:
     name: str
     data: Data
     method: str
-    preset: str
+    preset: str | None
     changes: dict[str, Any]  # the settings that differ from the preset's
     seed: int
     finished: bool  # it has a result: it made all its updates, or was stopped as it diverged
@@ -41,6 +41,8 @@ class RunRecord:
     warnings: list[str]
     curves: dict[str, list[list[float]]]  # [updates, values] of each metric
     divergence: str | None = None  # what shows that it diverged
+    source_sha256: str | None = None  # of a user's class; None for one of Offbeat's
+    settings: dict[str, Any] | None = None  # all that affect learning, where they are known
 
 
 def save_records(path: Path, records: Iterable[RunRecord]) -> None:

@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from offbeat.components.analysis.markup import Cell, Table
-from offbeat.components.analysis.report.groups import ORIGINS, Group, show
+from offbeat.components.analysis.report.groups import ORIGINS, Group
 from offbeat.components.analysis.report.statistics import Estimate, interquartile_mean
+from offbeat.components.text import show
 
 SCORES = (
     "The mean over seeds of each run's last evaluation, with a 95% percentile bootstrap interval. "

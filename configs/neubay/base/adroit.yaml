@@ -1,13 +1,8 @@
 # @package _global_
 # The paper's settings on D4RL's Adroit tasks.
-defaults:
-  - locomotion
-  - _self_
-
 train: {batch_size: 1024}
 max_grad_norm: 10000.0
 world: {hidden: [400, 400, 400, 400], lr: 3e-4}
-encoder: {lr: 1e-5}
 actor: {hidden: [256, 256, 256]}
 critics: {hidden: [256, 256, 256]}
 temperature: {initial: 0.1}

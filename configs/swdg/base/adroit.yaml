@@ -1,9 +1,5 @@
 # @package _global_
 # EDAC's settings on D4RL's Adroit tasks. The window is Offbeat's choice.
-defaults:
-  - gym
-  - _self_
-
 data: {rewards: standardize}
 train: {updates: 200000}
 eval: {every: 10000}

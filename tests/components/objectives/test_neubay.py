@@ -10,9 +10,7 @@ from torchrl.objectives import SoftUpdate
 import plain_neubay as plain
 from helpers import random_batch
 from offbeat import components as parts
-from offbeat.pipelines.launch.launcher import load_preset
-from offbeat.pipelines.neubay import make_agent
-from offbeat.pipelines.neubay_settings import NEUBAYSettings
+from offbeat.pipelines import NEUBAY
 
 MEMORIES = {"lstm": parts.LSTMMemory, "lru": parts.LRUMemory, "none": lambda width: None}
 
@@ -138,12 +136,12 @@ def test_the_dqn_loss_against_the_equations(memory):
 
 def small_stepper(memory, precision="fp32", compile=False, device="cpu"):
     overrides = [f"memory={memory}", "encoder.width=16", "actor.hidden=[16]", "critics.hidden=[16]"]
-    settings = load_preset("neubay", NEUBAYSettings, "quickstart", overrides)
+    settings = NEUBAY.preset("quickstart", *overrides)
     torch.manual_seed(0)
     buffer = parts.TapeBuffer(999, 4, 2, batch_size=64, tapes=memory != "none")
     buffer.extend(random_batch(99).set("real", torch.rand(99, 1) < 0.5))
     hardware = parts.Hardware.choose(device, precision, compile)
-    return make_agent(settings, 4, 2, hardware)[1], buffer
+    return settings.make_learner(4, 2, hardware)[1], buffer
 
 
 def history(*arguments, device="cpu", **options):

@@ -15,8 +15,7 @@ from offbeat import components as parts
 from offbeat.components.kernels.cuda_graphs import Replayed
 from offbeat.components.world.rollouts import UnrollCaptured
 from offbeat.components.world.terminal_models import TerminalReward
-from offbeat.pipelines import neubay, swdg
-from offbeat.pipelines.launch.launcher import load_preset
+from offbeat.pipelines import NEUBAY, SWDG
 from small_agent import make_stepper
 
 SMALL = ["actor.hidden=[8]", "critics.hidden=[8,8]", "train.updates=15"]
@@ -51,10 +50,10 @@ def assert_alike(hardware, make_trainer):
     "options", [[], ["eta=0", "cloning=2", "max_q_samples=3"], ["recipe=fast"]]
 )
 def test_swdg_with_its_sampling_and_its_window(hardware, options):
-    settings = load_preset("swdg", swdg.SWDGSettings, "quickstart", SMALL + options)
+    settings = SWDG.preset("quickstart", *SMALL, *options)
 
     def make_trainer(**options):
-        stepper = swdg.make_agent(settings, 4, 2, hardware)[1]
+        stepper = settings.make_learner(4, 2, hardware)[1]
         batches = parts.Batches(random_batch(99), 16, device=hardware.device)
         return parts.OfflineTrainer(stepper, batches, updates=9, **options)
 
@@ -64,13 +63,13 @@ def test_swdg_with_its_sampling_and_its_window(hardware, options):
 @pytest.mark.parametrize("memory", ["lru", "none"])
 def test_neubay_with_its_decaying_rates(hardware, memory):
     overrides = [*SMALL, f"memory={memory}", "encoder.width=8"]
-    settings = load_preset("neubay", neubay.NEUBAYSettings, "quickstart", overrides)
+    settings = NEUBAY.preset("quickstart", *overrides)
 
     def make_trainer(**options):
         buffer = parts.TapeBuffer(999, 4, 2, batch_size=32, tapes=memory != "none")
         buffer.extend(random_batch(99).set("real", torch.rand(99, 1) < 0.5))
         buffer.append_transform(lambda tape: tape.to(hardware.device))
-        stepper = neubay.make_agent(settings, 4, 2, hardware)[1]
+        stepper = settings.make_learner(4, 2, hardware)[1]
         return parts.OfflineTrainer(stepper, buffer, updates=9, **options)
 
     assert_alike(hardware, make_trainer)

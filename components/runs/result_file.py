@@ -4,61 +4,58 @@ import logging
 import platform
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
-from offbeat.components import (
-    Evaluation,
-    Hardware,
-    Health,
-    RunFolder,
-    find_task,
-    load_policy,
-)
+from offbeat.components.envs.tasks import find_task
 from offbeat.components.errors import DataError
 from offbeat.components.policies.policy import POLICY_FILE, SavablePolicy
-from offbeat.components.training.health import HEALTH_FILE, divergence_of
-from offbeat.components.training.seeds import stream_seed
 from offbeat.components.runs import stored_runs
-from offbeat.components.runs.problem import Problem
-from offbeat.components.runs.settings import RunSettings
+from offbeat.components.runs.identity import identity
+from offbeat.components.runs.result import Result
+from offbeat.components.runs.run import Run
+from offbeat.components.runs.settings import nested
+from offbeat.components.runs.stored_runs import CONTEXT_FILE, first_whole_policy
 from offbeat.components.runs.user_code import simulator_sha256
+from offbeat.components.training.evaluation import Evaluation
+from offbeat.components.training.health import HEALTH_FILE, Health, divergence_of
+from offbeat.components.training.run_folder import RunFolder
+from offbeat.components.training.seeds import stream_seed
 
-CONTEXT_FILE = "context.json"
 LIBRARIES = ("offbeat", "torch", "torchrl", "tensordict", "gymnasium", "mujoco", "numpy")
 
-log = logging.getLogger("offbeat.pipelines")
+log = logging.getLogger(__name__)
 
 
-@dataclass
-class Results:
-    settings: RunSettings
-    folder: RunFolder
-    hardware: Hardware
-    problem: Problem
+class ResultFile:
+    """Writes a run's `result.json`, `context.json` and `config.yaml`."""
+
+    def __init__(self, run: Run) -> None:
+        self.settings, self.folder, self.hardware = run.algorithm, run.folder, run.hardware
+        self.problem = run.problem
 
     def finish(
         self, metrics: Mapping[str, float], health: Health, extras: dict[str, Any]
     ) -> dict[str, Any]:
-        """Write, print and return the result of a run that has made all its updates."""
+        """Write and return the result of a run that has made all its updates."""
         evaluated = {name.removeprefix("eval/"): value for name, value in metrics.items()}
         scores = _scores(evaluated, self.evaluation())
         result = self._result(self.settings.train.updates, scores, health, health.divergence)
         self.folder.write_result(result := result | extras)
-        print(summary(result, self.folder.path))
         return result
 
-    def report_if_finished(self) -> bool:
-        """Print a finished run's result, once its policy and its score are as the result says."""
+    def if_finished(self) -> Result | None:
+        """Return a finished run's result, once its policy and its score are as the result says."""
         folder, result = self.folder, self.folder.result_if_whole()
         if not result or result["updates"] != self.settings.train.updates:
-            return False
+            return None
         if (policy := self._last_policy(result["updates"])) is None:
-            return False  # the last checkpoint gives it back
+            return None  # the last checkpoint gives it back
         can_grow = "train.updates" in self.settings.operational()
-        log.info("This run has finished.%s", " Raise train.updates to extend it." * can_grow)
+        log.info(
+            "This run has finished.%s", " Raise train.updates to extend it." if can_grow else ""
+        )
         policy.divergence = divergence_of(folder)
         result |= {"diverged": bool(policy.divergence), "divergence": policy.divergence}
         self._score_again_if_stale(result, policy)
@@ -66,8 +63,7 @@ class Results:
             self.write_config()
         if folder.read_if_whole(HEALTH_FILE) is None:  # the result has what it warned of
             (folder.path / HEALTH_FILE).unlink(missing_ok=True)
-        print(summary(result, folder.path))
-        return True
+        return Result(folder.path, result)
 
     def _last_policy(self, updates: int) -> SavablePolicy | None:
         """Load the run's policy, restoring it from its snapshot if it is gone or damaged."""
@@ -115,7 +111,7 @@ class Results:
 
     def write_config(self) -> None:
         """Write the resolved settings, and the part of the result that is known from the start."""
-        stored_runs.write_config(self.folder.path, asdict(self.settings))
+        stored_runs.write_config(self.folder.path, nested(self.settings))
         self.folder.write(CONTEXT_FILE, self._context())
 
     def _result(
@@ -130,9 +126,9 @@ class Results:
         return {"updates": updates} | scores | verdict | self._context()
 
     def _context(self) -> dict[str, Any]:
-        """The part of the result that is known from the start."""
+        """Return the part of the result that is known from the start."""
         source, scored_on = self.problem.dataset.source, self.problem.scored_on
-        return {
+        return identity(self.settings) | {
             "seed": self.settings.seed,
             "task": self.problem.task,
             "simulator": scored_on and find_task(scored_on).simulator,
@@ -142,6 +138,7 @@ class Results:
                 "sha256": source.sha256,
                 "kind": source.kind,
                 "replica": source.kind == "replica",
+                "replica_of": source.task if source.kind == "replica" else None,
                 "description": str(source),
                 "transitions": len(self.problem.dataset),
                 "longest_episode": self.problem.longest_episode,
@@ -153,31 +150,10 @@ class Results:
         }
 
 
-def summary(result: dict[str, Any], folder: Path) -> str:
-    figures = [f"{key} {result[key]:.1f}" for key in ("return", "score") if result[key] is not None]
-    lines = [
-        f"{result['updates']:,} updates on {result['dataset']['description']}: "
-        f"{', '.join(figures) or 'not evaluated'}. The policy is in {folder}"
-    ]
-    if result["diverged"]:
-        lines.append(f"This run diverged, so do not rely on its policy. {result['divergence']}")
-    elif result.get("warnings"):
-        lines.append("This run gave a warning, which result.json repeats.")
-    return "\n".join(lines)
-
-
 def _scores(metrics: Mapping[str, float], evaluation: Evaluation | None) -> dict[str, Any]:
     """Return the part of a result that an evaluation gives."""
     figures = {name: metrics.get(name) for name in ("return", "return_std", "score")}
     return figures | {"evaluation": evaluation and asdict(evaluation)}
-
-
-def first_whole_policy(policy_files: list[Path]) -> Any:
-    """Return the policy in the first of these files that loads, or None."""
-    for file in policy_files:
-        with suppress(DataError):
-            return load_policy(file)
-    return None
 
 
 def _is_whole(folder: RunFolder) -> bool:

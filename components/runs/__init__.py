@@ -1,0 +1,1 @@
+"""Algorithms, and the runs that train them: settings, data, the folder and the result."""

@@ -1,0 +1,4 @@
+# @package _global_
+defaults: [/run, _self_]
+
+data: {name: walker2d-expert-v2}

@@ -1,0 +1,207 @@
+"""`train` and `load_agent` from Python, on algorithms that a user wrote."""
+
+import csv
+import json
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from tensordict import TensorDict
+from torch import nn
+from torchrl.objectives import LossModule
+from torchrl.record.loggers import CSVLogger
+
+from helpers import TINY, metric_rows, offbeat, small_plant
+from offbeat import Agent, Algorithm, OffbeatError, load_agent, load_dataset, train
+from offbeat import components as parts
+from offbeat.components.runs import data_loading
+from offbeat.pipelines import SWDG
+from offbeat.pipelines.launch.presets import presets
+
+QUICK = {"updates": 6, "compile": False, "device": "cpu", "precision": "fp32"}
+
+
+class CloningLoss(LossModule):
+    def __init__(self, actor, guess):
+        super().__init__()
+        self.actor, self.guess = actor, guess
+
+    def forward(self, batch):
+        error = (self.actor(batch["observation"]) - batch["action"]).square().mean()
+        return TensorDict(loss=error, my_value=torch.tensor(self.guess))
+
+
+@dataclass
+class Cloning(Algorithm):
+    lr: float = 0.01
+    hidden: tuple[int, ...] = (8,)
+    guess: float = 0.0
+
+    def build(self, run):
+        sizes = (run.observation_size, self.hidden[0], run.action_size)
+        actor = nn.Sequential(nn.Linear(*sizes[:2]), nn.GELU(), nn.Linear(*sizes[1:]))
+        loss = CloningLoss(actor, self.guess)
+        stepper = parts.GradientStepper(loss, [torch.optim.Adam(actor.parameters(), self.lr)])
+        return Agent(actor, stepper, run.batches(), q_outputs=["my_value"], gamma=0.9)
+
+
+def scores(*columns):
+    rows = csv.DictReader(Path("report/scores.csv").read_text().splitlines())
+    return [tuple(row[name] for name in columns) for row in rows]
+
+
+def test_every_kind_of_data_trains_the_same_policy_in_a_folder_of_its_own():
+    frame = small_plant()
+    frame.to_parquet("plant.parquet")
+    arrays = {name: frame[name].to_numpy() for name in frame}
+    results = [
+        train(Cloning(), data, **QUICK)
+        for data in ("plant.parquet", Path("plant.parquet"), frame, arrays, load_dataset(frame))
+    ]
+    assert len({result.policy.act([0.3]).item() for result in results}) == 1
+    assert len({result.folder for result in results}) == 2  # the file's, and that of its content
+    other = train(Cloning(lr=0.1), frame, seed=1, **QUICK)
+    assert other.folder.parts[:2] == ("runs", "cloning")
+    assert ("lr=0.1" in other.folder.parts[2], other.folder.name) == (True, "seed1")
+    assert (other.score, other.record["overrides"]) == (None, {"lr": 0.1, "train.updates": 6})
+
+
+def test_runs_in_one_process_load_their_data_once_unless_it_changes(monkeypatch):
+    loads, load = [], data_loading.load_dataset
+    monkeypatch.setattr(
+        data_loading, "load_dataset", lambda *a, **k: loads.append(a) or load(*a, **k)
+    )
+    small_plant().to_csv("plant.csv")
+    for seed in range(3):
+        train(Cloning(), "plant.csv", seed=seed, **QUICK)
+    assert len(loads) == 1
+    small_plant(episodes=21).to_csv("plant.csv")
+    assert train(Cloning(), "plant.csv", seed=3, **QUICK).record["dataset"]["transitions"] == 399
+
+
+def test_python_and_the_command_line_share_a_run_and_leave_the_settings_alone():
+    algorithm = SWDG.preset("quickstart", *TINY[1:])
+    result = train(algorithm, updates=10)
+    assert (algorithm.train.updates, algorithm.run_dir) == (20, None)
+    offbeat("swdg", *TINY)
+    assert json.loads((result.folder / "result.json").read_text())["updates"] == 20
+
+
+def test_a_callers_logger_is_used():
+    result = train(Cloning(), small_plant(), logger=CSVLogger("metrics", "mine"), **QUICK)
+    assert metric_rows("mine") == metric_rows(result.folder)
+
+
+def test_every_task_has_a_preset_that_leaves_the_algorithms_settings_alone():
+    names = presets(Cloning)
+    assert {"quickstart", "custom", "antmaze_umaze", "relocate_human"} <= set(names)
+    for name in set(names) - {"quickstart", "custom"}:
+        algorithm = Cloning.preset(name)
+        assert parts.find_task(algorithm.data.name).reference
+        assert (algorithm.lr, algorithm.train) == (0.01, Cloning().train)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"sed": 1}, "no setting sed. Did you mean seed"),
+        ({"batch_size": 1}, "Did you mean train.batch_size"),
+        ({"train": {"updates": 0}}, "train.updates must be at least 1"),
+        ({"seed": "one"}, "seed must be of type int"),
+        ({"lr": nn.GELU}, "which a run cannot record"),
+    ],
+)
+def test_a_wrong_setting_is_named(settings, message):
+    with pytest.raises(OffbeatError, match=message):
+        train(Cloning(), small_plant(), **settings)
+
+
+def test_a_mistake_in_a_class_is_named_before_any_update():
+    class Undecorated(Cloning):
+        alpha: float = 1.0
+
+    class OtherActor(Cloning):
+        def build(self, run):
+            return replace(super().build(run), actor=nn.Linear(1, 1))
+
+    class NoBatches(Cloning):
+        def build(self, run):
+            return replace(super().build(run), batches=run.transitions.to_dict())
+
+    for kind, message in [
+        (Undecorated, "Put @dataclass above Undecorated"),
+        (OtherActor, "would stay untrained"),
+        (NoBatches, "A dict is none of those"),
+    ]:
+        with pytest.raises(OffbeatError, match=message):
+            train(kind(), small_plant(), **QUICK)
+
+
+def test_the_health_check_and_the_curves_follow_an_algorithms_own_q():
+    result = train(Cloning(guess=1000), small_plant(), **QUICK)
+    assert result.diverged
+    assert "train/my_value is 1000" in result.record["divergence"]
+    offbeat("report", "runs")
+    assert json.loads(Path("report/runs.json").read_text())["runs"][0]["curves"]["train/q"] == [
+        [6],
+        [1000],
+    ]
+
+
+def test_a_subclass_is_never_pooled_with_ours_or_shown_its_published_score():
+    class Louder(parts.SWDGLoss):
+        pass
+
+    class Mine(SWDG):
+        def make_loss(self, actor, critics):
+            return super().make_loss(actor, critics, Louder)
+
+    namesake = type("SWDG", (SWDG,), {})
+    np.savez("log.npz", **parts.record("hopper-medium-v2", 300))
+    small = ("critics.count=2", "actor.hidden=[8]", "critics.hidden=[8]", "eval.episodes=1")
+    for number, kind in enumerate((SWDG, Mine, namesake)):
+        train(kind.preset("hopper_medium", *small), "log.npz", run_dir=f"runs/{number}", **QUICK)
+    offbeat("report", "runs")
+    named = [
+        (method.split(",")[0], published) for method, published in scores("Method", "Published")
+    ]
+    assert sorted(named) == [("Mine", ""), ("SWDG", "103.8"), ("SWDG (own)", "")]
+    assert type(load_agent("runs/1").loss) is Louder
+
+
+def test_runs_of_one_name_and_other_settings_are_kept_apart():
+    log = parts.record("Pendulum-v1", 400)
+    for seed in (0, 1):
+        algorithm = Cloning(data=parts.Data(standardize=bool(seed)))
+        folder = train(algorithm, log, seed=seed, eval={"env": "Pendulum-v1"}, **QUICK).folder
+        record = json.loads((folder / "result.json").read_text()) | {"overrides": {}}
+        del record["checksum"]
+        (folder / "result.json").write_text(json.dumps(record))  # as if a default had moved
+    offbeat("report", "runs")
+    assert scores("Method") == [
+        ("Cloning, data.standardize=false",),
+        ("Cloning, data.standardize=true",),
+    ]
+
+
+def test_load_agent_reads_the_data_only_if_build_does():
+    class Reading(Cloning):
+        def build(self, run):
+            agent = super().build(run)
+            agent.loss.rows = len(run.transitions)
+            return agent
+
+    small_plant().to_csv("plant.csv")
+    plain, reading = (train(kind(), "plant.csv", **QUICK).folder for kind in (Cloning, Reading))
+    assert load_agent(reading).loss.rows == 380
+    shutil.move("plant.csv", "moved.csv")
+    train(Cloning(), small_plant(episodes=21), **QUICK)  # so that the process forgets it
+    load_agent(plain)
+    with pytest.raises(OffbeatError, match="is gone or has changed"):
+        load_agent(reading)
+    assert load_agent(reading, data="moved.csv").loss.rows == 380
+    with pytest.raises(OffbeatError, match="was trained by Cloning"):
+        load_agent(plain, Reading)
