@@ -17,6 +17,7 @@ from offbeat.components.files import check_version, verified, with_checksum, wri
 def write_weights(
     path: Path, module: torch.nn.Module, what: str, version: int, description: dict[str, Any]
 ) -> None:
+    """Save a module's `state_dict`, with `description` under the metadata key `what`."""
     tensors = {name: tensor.cpu() for name, tensor in module.state_dict().items()}
     description = with_checksum({"format": version, **description}, _buffers(tensors))
     write_whole(path, safetensors.torch.save(tensors, {what: json.dumps(description)}))
@@ -26,9 +27,9 @@ def write_weights(
 def read_weights(
     path: Path, what: str, version: int
 ) -> Iterator[tuple[dict[str, Any], dict[str, torch.Tensor]]]:
-    """Yield the description and the tensors. A failure in the block also counts as damage.
+    """Yield a file's description and tensors. An error in the block is reported as damage.
 
-    Modules made in the block draw no weights, so the caller's random stream is untouched.
+    Modules built in the block are on the meta device, so they consume no random numbers.
     """
     try:
         with safe_open(path, "pt") as file:
@@ -45,7 +46,7 @@ def read_weights(
 
 
 def _buffers(tensors: dict[str, torch.Tensor]) -> Iterator[Any]:
-    """Yield all that the checksum covers of each tensor: its name, type, shape and values."""
+    """Yield what the checksum covers: each tensor's name, dtype, shape and values."""
     for name, tensor in sorted(tensors.items()):
         yield f"{name} {tensor.dtype} {list(tensor.shape)}".encode()
         yield tensor.flatten().contiguous().view(torch.uint8).numpy()

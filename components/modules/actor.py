@@ -32,13 +32,13 @@ class GaussianNetwork(nn.Module):
         return mean, log_std.clamp(*LOG_STD_RANGE).exp()
 
     def act(self, observation: Tensor, deterministic: bool) -> Tensor:
-        """Return the mean action, or draw one, in [−1, 1]."""
+        """Return the mean action if `deterministic`, and otherwise a sample, in [−1, 1]."""
         mean, std = self(observation)
         return (mean if deterministic else mean + std * torch.randn_like(std)).tanh()
 
 
 class TanhGaussianActor(ProbabilisticActor):
-    """a = tanh(μ(s) + σ(s)·ε), in [−1, 1]. `Policy` turns it into the user's units.
+    """SAC's actor, a = tanh(μ(s) + σ(s)·ε) in [−1, 1]. `Policy` maps it to the user's units.
 
     It samples under TorchRL's random exploration type, and otherwise gives tanh(μ(s)).
 
@@ -68,8 +68,8 @@ class TanhGaussianActor(ProbabilisticActor):
         return network
 
     def is_unchanged(self) -> bool:
-        """Return whether it still has just the layers that this class gave it."""
+        """Return whether the actor still has exactly the layers that this class built."""
         layers = [type(layer) for layer in [*self.network.layers, self.network.head]]
         expected = [nn.Linear, nn.ReLU] * (len(layers) // 2) + [nn.Linear]
-        is_ours = type(self) is TanhGaussianActor and type(self.network) is GaussianNetwork
-        return is_ours and layers == expected
+        has_base_types = type(self) is TanhGaussianActor and type(self.network) is GaussianNetwork
+        return has_base_types and layers == expected

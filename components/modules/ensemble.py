@@ -14,9 +14,9 @@ from offbeat.components.errors import SettingError
 
 
 class Ensemble(nn.Module):
-    """`count` critics, of which each call computes only `members`, m distinct indices.
+    """The base class of `count` critics. A call evaluates only `members`, m distinct indices.
 
-    A subclass gives every parameter a first dimension of `count` and writes `forward`.
+    A subclass gives every parameter a first dimension of `count` and implements `forward`.
 
     Example:
         >>> class Linear(Ensemble):
@@ -34,24 +34,24 @@ class Ensemble(nn.Module):
         self.count = count
 
     def forward(self, observation: Tensor, action: Tensor, members: Tensor) -> Tensor:
-        """Q [m, B], from observations [B, S] and actions [B, A] or [m, B, A]."""
+        """Return Q [m, B] for observations [B, S] and actions [B, A] or [m, B, A]."""
         raise NotImplementedError
 
     def with_action_gradient(
         self, observation: Tensor, action: Tensor, members: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Q [m, B] and ∂Q/∂a [m, B, A], both differentiable in the weights."""
-        own_actions = action.expand(len(members), -1, -1)
-        value, pull_back, *_ = vjp(lambda a: self(observation, a, members), own_actions)
-        return value, pull_back(torch.ones_like(value))[0]
+        """Return Q [m, B] and ∂Q/∂a [m, B, A], both differentiable in the weights."""
+        member_actions = action.expand(len(members), -1, -1)
+        value, vjp_fn, *_ = vjp(lambda a: self(observation, a, members), member_actions)
+        return value, vjp_fn(torch.ones_like(value))[0]
 
     def minimum(self, observation: Tensor, action: Tensor, members: Tensor) -> Tensor:
-        """The least Q [B], differentiable in the inputs and not in the weights."""
+        """Return the members' minimum Q [B], differentiable in the inputs but not the weights."""
         frozen = {name: weight.detach() for name, weight in self.named_parameters()}
         return functional_call(self, frozen, (observation, action, members)).min(0).values
 
     def unstack(self) -> list[ValueOperator]:
-        """Return a copy of each critic by itself, as TorchRL's own losses take their critics.
+        """Return a copy of each critic as a separate module, the form that TorchRL's losses take.
 
         Example:
             >>> from torchrl.objectives import SACLoss
@@ -80,14 +80,14 @@ class _SingleCritic(nn.Module):
 
     def forward(self, observation: Tensor, action: Tensor) -> Tensor:
         rows = (part.reshape(-1, part.shape[-1]) for part in (observation, action))
-        only = torch.zeros(1, dtype=torch.int64, device=action.device)
-        return self.ensemble(*rows, only).reshape(*action.shape[:-1], 1)
+        members = torch.zeros(1, dtype=torch.int64, device=action.device)
+        return self.ensemble(*rows, members).reshape(*action.shape[:-1], 1)
 
 
 class StackedEnsemble(Ensemble):
-    """Stacks copies of any critics of one architecture, keeping their weights as they are.
+    """An ensemble of copies of any critics of one architecture, with their current weights.
 
-    Each is called as `critic(observation, action)` and returns [B, 1]. TorchRL's `MLP` and
+    Each critic is called as `critic(observation, action)` and returns [B, 1]. TorchRL's `MLP` and
     `ValueOperator` both fit.
 
     Example:
@@ -109,7 +109,7 @@ class StackedEnsemble(Ensemble):
             self.register_parameter(self._names[name], nn.Parameter(stack, stack.requires_grad))
         for name, stack in buffers.items():
             self.register_buffer(self._names[name], stack)
-        # Only its code is used, so it is kept out of the module tree.
+        # Only the template's code is used, so its weights stay out of the module tree.
         self.__dict__["_template"] = copy.deepcopy(critics[0])
 
     def train(self, mode: bool = True) -> Self:
@@ -117,19 +117,19 @@ class StackedEnsemble(Ensemble):
         return super().train(mode)
 
     def forward(self, observation: Tensor, action: Tensor, members: Tensor) -> Tensor:
-        def critic(state: dict[str, Tensor], own_action: Tensor) -> Tensor:
-            return functional_call(self._template, state, (observation, own_action))
+        def critic(state: dict[str, Tensor], member_action: Tensor) -> Tensor:
+            return functional_call(self._template, state, (observation, member_action))
 
-        states = {name: getattr(self, own)[members] for name, own in self._names.items()}
+        states = {name: getattr(self, flat)[members] for name, flat in self._names.items()}
         actions = action.expand(len(members), -1, -1)
         return vmap(critic, randomness="different")(states, actions).view(actions.shape[:2])
 
 
 class ReluEnsemble(Ensemble):
-    """EDAC's critics: ReLU networks on (observation, action). The twin of `FastReluEnsemble`.
+    """EDAC's critics: ReLU networks on (observation, action). `FastReluEnsemble`'s reference.
 
     `hidden_dtype=torch.bfloat16` lowers the precision of the products between hidden layers.
-    The stored weights, the first layer and the output keep theirs. Q begins near `start`.
+    The stored weights, the first layer and the output keep theirs. Initial Q is near `start`.
 
     Example:
         >>> ensemble = ReluEnsemble(count=10, observation_size=11, action_size=3)
@@ -160,21 +160,21 @@ class ReluEnsemble(Ensemble):
 
     def forward(self, observation: Tensor, action: Tensor, members: Tensor) -> Tensor:
         hidden = torch.cat([observation.expand(*action.shape[:-1], -1), action], dim=-1)
-        *layers, (output, offset) = (
+        *layers, (output_weight, output_bias) = (
             (weight.index_select(0, members), bias.index_select(0, members))
             for weight, bias in zip(self.weights, self.biases, strict=True)
         )
         dtype = self.hidden_dtype if self.hidden_dtype and len(layers) > 1 else hidden.dtype
         for weight, bias in layers:
             hidden = self._activate(hidden @ weight.to(hidden.dtype).mT, bias[:, None]).to(dtype)
-        return (hidden * output).sum(-1) + offset
+        return (hidden * output_weight).sum(-1) + output_bias
 
     def _activate(self, product: Tensor, bias: Tensor) -> Tensor:
         return (product + bias.to(product.dtype)).relu()
 
 
 class LayerNormEnsemble(ReluEnsemble):
-    """With a LayerNorm, of no gain or shift, before each ReLU. It bounds Q far from the data.
+    """Critics with a non-affine LayerNorm before each ReLU, which bounds Q far from the data.
 
     Example:
         >>> ensemble = LayerNormEnsemble(count=6, observation_size=11, action_size=3)
@@ -183,7 +183,7 @@ class LayerNormEnsemble(ReluEnsemble):
     """
 
     def _activate(self, product: Tensor, bias: Tensor) -> Tensor:
-        normal = nn.functional.layer_norm(product + bias, product.shape[-1:])
+        normalized = nn.functional.layer_norm(product + bias, product.shape[-1:])
         if torch.compiler.is_compiling():  # ReLU's gradient would compile to a slow boolean mask
-            return normal * normal.detach().relu().sign()
-        return normal.relu()
+            return normalized * normalized.detach().relu().sign()
+        return normalized.relu()

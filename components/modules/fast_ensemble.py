@@ -1,4 +1,4 @@
-"""Stacked ReLU critics with the gradients of `closed_form`."""
+"""Stacked ReLU critics whose gradients come from `closed_form` instead of autograd."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -26,7 +26,7 @@ class FastReluEnsemble(ReluEnsemble):
     """
 
     def forward(self, observation: Tensor, action: Tensor, members: Tensor) -> Tensor:
-        if action.ndim > 2 or _is_mapped():
+        if action.ndim > 2 or _in_func_transform():
             return super().forward(observation, action, members)
         inputs = torch.cat([observation, action], dim=-1)
         if not torch.is_grad_enabled():
@@ -36,32 +36,32 @@ class FastReluEnsemble(ReluEnsemble):
     def with_action_gradient(
         self, observation: Tensor, action: Tensor, members: Tensor
     ) -> tuple[Tensor, Tensor]:
-        if _is_mapped():
+        if _in_func_transform():
             return super().with_action_gradient(observation, action, members)
         inputs = torch.cat([observation, action], dim=-1)
         value, slope = self._differentiable(inputs, members, with_slope=True)
         return value, slope[..., observation.shape[-1] :]
 
     def minimum(self, observation: Tensor, action: Tensor, members: Tensor) -> Tensor:
-        """The least Q [B]. In groups, each row goes back through its minimising critic alone."""
-        if _is_mapped():
+        """Return the minimum Q [B]. In groups, each row backpropagates through one critic only."""
+        if _in_func_transform():
             return super().minimum(observation, action, members)
         inputs = torch.cat([observation, action], dim=-1)
         with torch.no_grad():
             if not inputs.requires_grad:
                 return self._values(inputs, members).amin(0)
             if self._group_size(inputs, members):
-                least, place = self._values(inputs, members).min(0)
+                min_q, argmin = self._values(inputs, members).min(0)
                 slope = critic_groups.own_slopes(
-                    inputs, self._stacks, members[place], self.hidden_dtype
+                    inputs, self._stacks, members[argmin], self.hidden_dtype
                 )
             else:
-                own = _selected(self._stacks, members, self.hidden_dtype)
-                values, slopes, *_ = closed_form.values_and_slopes(inputs, own)
-                least, place = values.min(0)
-                slope = slopes.take_along_dim(place[None, :, None], dim=0)[0]
+                member_weights = _select(self._stacks, members, self.hidden_dtype)
+                values, slopes, *_ = closed_form.values_and_slopes(inputs, member_weights)
+                min_q, argmin = values.min(0)
+                slope = slopes.take_along_dim(argmin[None, :, None], dim=0)[0]
         # Adds zero to the value, and gives it the gradient `slope`.
-        return least + (slope * (inputs - inputs.detach())).sum(-1)
+        return min_q + (slope * (inputs - inputs.detach())).sum(-1)
 
     @property
     def _stacks(self) -> list[Tensor]:
@@ -69,7 +69,7 @@ class FastReluEnsemble(ReluEnsemble):
         return [stack for stacks in (self.weights, self.biases) for stack in stacks]
 
     def _group_size(self, inputs: Tensor, members: Tensor) -> int | None:
-        """None for all at once."""
+        """Return how many members to evaluate at a time, or None for all at once."""
         if not devices.on_host(inputs):
             return None
         return critic_groups.group_size(len(members), len(inputs), self.biases[0].shape[1])
@@ -77,7 +77,7 @@ class FastReluEnsemble(ReluEnsemble):
     def _values(self, inputs: Tensor, members: Tensor) -> Tensor:
         if size := self._group_size(inputs, members):
             return critic_groups.values(inputs, self._stacks, members, size, self.hidden_dtype)
-        return closed_form.values(inputs, _selected(self._stacks, members, self.hidden_dtype))[0]
+        return closed_form.values(inputs, _select(self._stacks, members, self.hidden_dtype))[0]
 
     def _differentiable(
         self, inputs: Tensor, members: Tensor, with_slope: bool
@@ -86,24 +86,27 @@ class FastReluEnsemble(ReluEnsemble):
         return _ValueAndSlope.apply(inputs, members, size, dtype, with_slope, *self._stacks)
 
 
-def _is_mapped() -> bool:
-    """Return whether `torch.func` is at work, as in TorchRL's losses. It needs the plain twin."""
+def _in_func_transform() -> bool:
+    """Return whether `torch.func` is active, as in TorchRL's losses. It needs `ReluEnsemble`."""
     return not torch.compiler.is_compiling() and torch._C._are_functorch_transforms_active()
 
 
-def _selected(stacks: Sequence[Tensor], members: Tensor, dtype: torch.dtype | None) -> list[Tensor]:
+def _select(stacks: Sequence[Tensor], members: Tensor, dtype: torch.dtype | None) -> list[Tensor]:
     return closed_form.in_precision([stack.index_select(0, members) for stack in stacks], dtype)
 
 
-def _spread(grad: Tensor, members: Tensor, stack: Tensor) -> Tensor:
-    """The members' gradient among zeros. It gathers: a scatter compiles to scalar CPU code."""
+def _pad_gradient(grad: Tensor, members: Tensor, stack: Tensor) -> Tensor:
+    """Return the gradient of all N critics, zero outside `members`.
+
+    It uses a gather, because a scatter compiles to scalar CPU code.
+    """
     critics = torch.arange(len(stack), device=members.device)
-    is_member, place = (critics[:, None] == members).to(stack.dtype).max(1)
-    return grad.index_select(0, place) * is_member.view(-1, *[1] * (grad.ndim - 1))
+    is_member, position = (critics[:, None] == members).to(stack.dtype).max(1)
+    return grad.index_select(0, position) * is_member.view(-1, *[1] * (grad.ndim - 1))
 
 
 class _ValueAndSlope(torch.autograd.Function):
-    """Q [m, B] and ∂Q/∂inputs [m, B, I]. The latter's gradient counts only `with_slope`."""
+    """Computes Q [m, B] and ∂Q/∂inputs [m, B, I], the latter differentiable if `with_slope`."""
 
     @staticmethod
     def forward(
@@ -118,7 +121,7 @@ class _ValueAndSlope(torch.autograd.Function):
         if size:
             outputs = critic_groups.values_and_slopes(inputs, list(stacks), members, size, dtype)
         else:
-            outputs = closed_form.values_and_slopes(inputs, _selected(stacks, members, dtype))
+            outputs = closed_form.values_and_slopes(inputs, _select(stacks, members, dtype))
         ctx.options = (size, dtype, with_slope, len(stacks))
         ctx.save_for_backward(inputs, members, *stacks, *outputs[1:])
         return outputs[0], outputs[1]
@@ -128,13 +131,14 @@ class _ValueAndSlope(torch.autograd.Function):
     def backward(ctx: Any, value_grad: Tensor, slope_grad: Tensor) -> tuple[Tensor | None, ...]:
         (inputs, members, *rest), (size, dtype, with_slope, count) = ctx.saved_tensors, ctx.options
         stacks, (slope, *saved) = rest[:count], rest[count:]
-        given = (saved, value_grad, slope_grad if with_slope else None)
+        backward_args = (saved, value_grad, slope_grad if with_slope else None)
         if size:
-            grads = critic_groups.gradients(inputs, stacks, members, size, dtype, *given)
+            grads = critic_groups.gradients(inputs, stacks, members, size, dtype, *backward_args)
         else:
-            own = closed_form.gradients(
-                inputs, _selected(stacks, members, dtype), *given, [None] * count
+            member_grads = closed_form.gradients(
+                inputs, _select(stacks, members, dtype), *backward_args, [None] * count
             )
-            grads = [_spread(grad, members, stack) for grad, stack in zip(own, stacks, strict=True)]
+            pairs = zip(member_grads, stacks, strict=True)
+            grads = [_pad_gradient(grad, members, stack) for grad, stack in pairs]
         input_grad = (value_grad[..., None] * slope).sum(0) if ctx.needs_input_grad[0] else None
         return input_grad, None, None, None, None, *grads

@@ -10,14 +10,14 @@ from torch.nn.functional import layer_norm, leaky_relu
 
 
 def product(inputs: Tensor, weight: Tensor, dtype: torch.dtype | None) -> Tensor:
-    """inputs @ weight, multiplied in `dtype` and returned in the inputs' own."""
+    """Return inputs @ weight, multiplied in `dtype` and cast back to the inputs' dtype."""
     if dtype is None:
         return inputs @ weight
     return (inputs.to(dtype) @ weight.to(dtype)).to(inputs.dtype)
 
 
 class _LeakyRelu(torch.autograd.Function):
-    """Takes its slope from the sign of its output. A boolean mask compiles to slow CPU code."""
+    """Leaky ReLU whose slope comes from the output's sign: a mask compiles to slow CPU code."""
 
     @staticmethod
     def forward(ctx: Any, values: Tensor) -> Tensor:
@@ -31,7 +31,7 @@ class _LeakyRelu(torch.autograd.Function):
 
 
 class _JoinedProduct(torch.autograd.Function):
-    """`product` of (first, last), where only `last` needs a gradient. Autograd would find all."""
+    """`product` of cat(first, last) that differentiates only `last`. Autograd would do both."""
 
     @staticmethod
     def forward(ctx: Any, first: Tensor, last: Tensor, weight: Tensor, dtype: Any) -> Tensor:
@@ -48,8 +48,8 @@ def _joined(first: Tensor, last: Tensor, count: int) -> Tensor:
 
 
 def _first_product(first: Tensor, last: Tensor, weight: Tensor, dtype: Any) -> Tensor:
-    is_mapped = not torch.compiler.is_compiling() and torch._C._are_functorch_transforms_active()
-    if last.requires_grad and not (first.requires_grad or weight.requires_grad or is_mapped):
+    in_transform = not torch.compiler.is_compiling() and torch._C._are_functorch_transforms_active()
+    if last.requires_grad and not (first.requires_grad or weight.requires_grad or in_transform):
         return _JoinedProduct.apply(first, last, weight, dtype)
     return product(_joined(first, last, len(weight)), weight, dtype)
 
@@ -58,9 +58,9 @@ class StackedMLP(nn.Module):
     """`count` networks of Linear → LayerNorm → leaky ReLU blocks and a linear output.
 
     Args:
-        sizes: of the input, each block and the output.
+        sizes: the widths of the input, each block and the output.
         hidden_dtype: the precision of the blocks' products. The output layer keeps the weights'
-            own, and so does the first block if `exact_input` is true.
+            dtype, and so does the first block if `exact_input` is true.
     """
 
     def __init__(
@@ -85,7 +85,7 @@ class StackedMLP(nn.Module):
             self.shifts.append(torch.zeros(count, 1, size))
 
     def freeze(self) -> None:
-        """Stop learning, and hold each block's weights in the precision that they multiply in."""
+        """Turn off gradients, and store each block's weights in the dtype of its product."""
         self.requires_grad_(False)
         for weight in list(self.weights)[self.exact_input : -1]:
             weight.data = weight.to(self.hidden_dtype or weight.dtype)
@@ -93,27 +93,27 @@ class StackedMLP(nn.Module):
     def forward(
         self, inputs: Tensor, members: Tensor | None = None, action: Tensor | None = None
     ) -> Tensor:
-        """[N, B, outputs], from inputs [B, I] or [N, B, I]. With `members`, only theirs.
+        """Return outputs [N, B, O] for inputs [B, I] or [N, B, I], of `members` only if given.
 
-        An `action` [B, A] gives the inputs' last columns. Its gradient alone is cheap.
+        An `action` [B, A] is appended to the inputs. Differentiating only the action is cheap.
         """
 
-        def own(stack: Tensor) -> Tensor:
+        def select(stack: Tensor) -> Tensor:
             return stack if members is None else stack.index_select(0, members)
 
         values = inputs
         for block in range(len(self.weights)):
-            weight, is_output = own(self.weights[block]), block == len(self.weights) - 1
+            weight, is_output = select(self.weights[block]), block == len(self.weights) - 1
             dtype = None if is_output or (block == 0 and self.exact_input) else self.hidden_dtype
             if block == 0 and action is not None:
-                values = _first_product(values, action, weight, dtype) + own(self.biases[block])
+                values = _first_product(values, action, weight, dtype) + select(self.biases[block])
             else:
-                values = product(values, weight, dtype) + own(self.biases[block])
+                values = product(values, weight, dtype) + select(self.biases[block])
             if is_output:
                 break
             if len(self.gains):
                 values = layer_norm(values, values.shape[-1:])
-                values = values * own(self.gains[block]) + own(self.shifts[block])
+                values = values * select(self.gains[block]) + select(self.shifts[block])
             values = (
                 _LeakyRelu.apply(values) if torch.compiler.is_compiling() else leaky_relu(values)
             )

@@ -1,4 +1,4 @@
-"""A policy as a program that runs without Offbeat: ONNX, or `torch.export`'s `.pt2`."""
+"""Exporting a policy to run without Offbeat, as ONNX or as `torch.export`'s `.pt2`."""
 
 import copy
 import io
@@ -20,8 +20,8 @@ FORMAT_VERSION = 2
 OPSET, IR_VERSION = 18, 8  # of one ONNX release; a runtime refuses a later IR even with this opset
 
 
-class _Reactive(nn.Module):
-    """`observation` to `action` and `valid`."""
+class _Memoryless(nn.Module):
+    """A policy without memory, mapping `observation` to `action` and `valid`."""
 
     def __init__(self, policy: Policy | RecurrentPolicy) -> None:
         super().__init__()
@@ -38,8 +38,11 @@ class _Reactive(nn.Module):
         return torch.where(valid, action, math.nan), valid.float()
 
 
-class _BlindStep(nn.Module):
-    """The state is (begun, previous action, memory), so that zeros start an episode."""
+class _RecurrentStep(nn.Module):
+    """One step of a recurrent policy that does not read rewards.
+
+    The state is (begun, previous action, memory), so a state of zeros starts an episode.
+    """
 
     def __init__(self, policy: RecurrentPolicy) -> None:
         super().__init__()
@@ -53,7 +56,7 @@ class _BlindStep(nn.Module):
         return self.step(observation, None, state)
 
     def step(self, observation: Tensor, reward: Any, state: Tensor) -> tuple[Tensor, ...]:
-        """A row that is not valid keeps its state, so one bad reading spoils no later action."""
+        """Take one step. An invalid row keeps its state, so a bad input spoils no later action."""
         begun, previous_action, memory = state.split(self.parts, dim=-1)
         action, memory = self.policy.step(observation, memory, previous_action, reward, begun == 0)
         next_state = torch.cat([torch.ones_like(begun), action, memory], dim=-1)
@@ -66,7 +69,9 @@ class _BlindStep(nn.Module):
         )
 
 
-class _Step(_BlindStep):
+class _RewardStep(_RecurrentStep):
+    """One step of a recurrent policy that reads the previous reward."""
+
     def forward(  # type: ignore[override]
         self, observation: Tensor, previous_reward: Tensor, state: Tensor
     ) -> tuple[Tensor, ...]:
@@ -81,7 +86,7 @@ def _all_finite(*parts: Tensor) -> Tensor:
 def export_policy(policy: Policy | RecurrentPolicy, path: str | os.PathLike[str]) -> dict[str, Any]:
     """Write the deterministic policy, for float32 batches of any size, and return its metadata.
 
-    Its last output, `valid`, is 0 where an input or the action is not finite, and otherwise 1.
+    The last output, `valid`, is 0 where an input or the action is not finite, and otherwise 1.
 
     Example:
         >>> from offbeat.components import Policy, Scalers, TanhGaussianActor
@@ -101,7 +106,7 @@ def export_policy(policy: Policy | RecurrentPolicy, path: str | os.PathLike[str]
     shapes = [{0: torch.export.Dim("batch")}] * len(examples)
     program = torch.export.export(module, examples, dynamic_shapes=shapes)
     for node in program.graph.nodes:
-        node.meta.pop("stack_trace", None)  # it names this machine's folders
+        node.meta.pop("stack_trace", None)  # it contains local paths
     metadata = {
         "offbeat_format": FORMAT_VERSION,
         "inputs": module.inputs,
@@ -115,12 +120,12 @@ def export_policy(policy: Policy | RecurrentPolicy, path: str | os.PathLike[str]
     return metadata
 
 
-def _as_module(policy: Any) -> _Reactive | _BlindStep:
+def _as_module(policy: Any) -> _Memoryless | _RecurrentStep:
     policy = copy.deepcopy(policy.storable()).to("cpu", torch.float32).requires_grad_(False)
     policy.deterministic = True
     if isinstance(policy, Policy) or policy.network.encoder.memory is None:
-        return _Reactive(policy).eval()
-    return (_Step if policy.network.encoder.sees_reward else _BlindStep)(policy).eval()
+        return _Memoryless(policy).eval()
+    return (_RewardStep if policy.network.encoder.sees_reward else _RecurrentStep)(policy).eval()
 
 
 def _as_onnx(program: torch.export.ExportedProgram, metadata: dict[str, Any]) -> bytes:
@@ -137,7 +142,8 @@ def _as_onnx(program: torch.export.ExportedProgram, metadata: dict[str, Any]) ->
     for node in converted.model.graph.all_nodes():
         node.metadata_props.clear()
     converted.model.ir_version = IR_VERSION
-    converted.model.metadata_props.update({key: json.dumps(own) for key, own in metadata.items()})
+    properties = {key: json.dumps(value) for key, value in metadata.items()}
+    converted.model.metadata_props.update(properties)
     content: bytes = converted.model_proto.SerializeToString()
     return content
 

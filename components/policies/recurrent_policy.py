@@ -77,33 +77,33 @@ class RecurrentPolicy(SavablePolicy):
         """
         observation, is_init = self._observation(observation), state is None
         self._require_finite("observation", observation)
-        past = {"previous_action": previous_action, "previous_reward": previous_reward}
+        history = {"previous_action": previous_action, "previous_reward": previous_reward}
         if is_init:
             if previous_action is not None or previous_reward is not None:
                 raise DataError("After an episode's first step, give the state that act returned.")
             state = previous_action = previous_reward = 0.0
         else:
             self._require_finite("state", state)
-            for key in (key for key in past if key in self.in_keys):
-                if past[key] is None:
+            for key in (key for key in history if key in self.in_keys):
+                if history[key] is None:
                     raise DataError(f"After an episode's first step, the policy needs {key}.")
-                self._require_finite(key, past[key])
+                self._require_finite(key, history[key])
         action, state = self.step(observation, state, previous_action, previous_reward, is_init)
         return self._finite_action(action), state
 
     def step(
         self, observation: Any, state: Any, previous_action: Any, previous_reward: Any, is_init: Any
     ) -> tuple[Tensor, Tensor]:
-        """`act` with no look at the values, where the rows that are `is_init` ignore their past."""
+        """Act as `act` does, without checking values. Rows with `is_init` ignore their history."""
         encoder, observation = self.network.encoder, self._observation(observation)
         observation = self.scalers.observation(observation)
         batch_shape = observation.shape[:-1]
         rows = observation.reshape(-1, observation.shape[-1])
-        if isinstance(is_init, bool):  # filled in place, since a CUDA graph takes no host's value
+        if isinstance(is_init, bool):  # made on the device, as a CUDA graph takes no host value
             is_init = rows.new_full((1,), is_init, dtype=torch.bool)
         is_init = is_init.to(rows.device).reshape(-1, 1)
 
-        def past(value: Any, size: int) -> Tensor:
+        def as_rows(value: Any, size: int) -> Tensor:
             value = rows.new_full((), value) if isinstance(value, float) else value
             value = torch.as_tensor(value, dtype=rows.dtype, device=rows.device)
             shape = (rows.shape[0], size)  # len() would fix an exported program's batch size
@@ -111,10 +111,10 @@ class RecurrentPolicy(SavablePolicy):
 
         history = []
         if "previous_action" in encoder.input_keys:
-            history.append(self.scalers.action(past(previous_action, encoder.action_size)))
+            history.append(self.scalers.action(as_rows(previous_action, encoder.action_size)))
         if "previous_reward" in encoder.input_keys:
-            history.append(self.scalers.reward(past(previous_reward, 1)))
-        history.append(past(state, encoder.state_size))
+            history.append(self.scalers.reward(as_rows(previous_reward, 1)))
+        history.append(as_rows(state, encoder.state_size))
         *inputs, state = (torch.where(is_init, 0, value) for value in history)
         features, state = encoder.step([rows, *inputs], state)
         action = self.scalers.user_action(self.network.act(features, self.deterministic))

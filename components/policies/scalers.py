@@ -1,4 +1,4 @@
-"""Between the user's units and the networks'."""
+"""Scaling of observations, actions and rewards between the user's units and the networks'."""
 
 from collections.abc import Sequence
 
@@ -17,31 +17,31 @@ EVENT_SIZE = 1e-4  # and by this share of the constant
 def mean_and_scale(rows: Tensor, *, keep_outliers: bool = True) -> tuple[Tensor, Tensor]:
     """Return each column's mean and standard deviation, or a safer scale if it is nearly constant.
 
-    In a column that is constant in 98% of the rows, the deviation would magnify the others without
-    bound. Its scale is their greatest distance from the mean, and at least 1 if they are so few or
-    so close that they may be noise.
+    In a column that is constant in 98% of the rows, dividing by the deviation would magnify the
+    other rows without bound. Its scale is instead their largest distance from the mean, and at
+    least 1 if they are so few or so close that they may be noise.
     """
     scale, mean = torch.std_mean(rows, dim=0, correction=0)
     values = rows.detach().cpu().numpy()
     bulk_low, bulk_high = np.quantile(sample(values).astype(float), [0.01, 0.99], axis=0)
-    is_still = bulk_high - bulk_low <= ROUNDING * np.abs(bulk_high)
+    is_constant = bulk_high - bulk_low <= ROUNDING * np.abs(bulk_high)
     low, high = np.full((2, values.shape[1]), [[-np.inf], [np.inf]])
-    has_outliers = np.zeros_like(is_still)
+    has_outliers = np.zeros_like(is_constant)
     if not keep_outliers:
         low, high = usual_range(values)
         has_outliers = (values.min(0) < low) | (values.max(0) > high)
-    for column in np.flatnonzero(is_still | has_outliers):
+    for column in np.flatnonzero(is_constant | has_outliers):
         cells = values[:, column].astype(float)
         cells = cells[(cells >= low[column]) & (cells <= high[column])]
         mean[column] = cells.mean()
-        scale[column] = _scale_of_events(cells) if is_still[column] else cells.std() or 1.0
+        scale[column] = _scale_of_events(cells) if is_constant[column] else cells.std() or 1.0
     return mean, scale
 
 
 def _scale_of_events(cells: np.ndarray) -> float:
-    constant, reach = np.median(cells), float(np.abs(cells - cells.mean()).max())
+    constant, max_distance = np.median(cells), float(np.abs(cells - cells.mean()).max())
     events = (np.abs(cells - constant) > EVENT_SIZE * abs(constant)).sum()
-    return reach if events >= EVENT_ROWS else max(reach, 1.0)
+    return max_distance if events >= EVENT_ROWS else max(max_distance, 1.0)
 
 
 class Scalers(nn.Module):
@@ -50,7 +50,7 @@ class Scalers(nn.Module):
     Observations stay raw until `standardize` is called, and rewards until `scale_rewards` is.
 
     Args:
-        whole: which of the actions are rounded to whole numbers on their way to the user.
+        whole: which action dimensions `user_action` rounds to integers.
         levels: for each action, the only values that it may take; or None for any in its range.
 
     Example:
@@ -85,16 +85,16 @@ class Scalers(nn.Module):
         self.register_buffer(
             "action_is_whole", torch.tensor(whole).expand_as(self.action_low).clone()
         )
-        listed = [list(own or ()) for own in levels or [None] * len(self.action_low)]
-        most = max(map(len, listed))
-        padded = [own + (own[-1:] or [0.0]) * (most - len(own)) for own in listed]
-        self.register_buffer("action_has_levels", torch.tensor([bool(own) for own in listed]))
+        level_rows = [list(row or ()) for row in levels or [None] * len(self.action_low)]
+        width = max(map(len, level_rows))
+        padded = [row + (row[-1:] or [0.0]) * (width - len(row)) for row in level_rows]
+        self.register_buffer("action_has_levels", torch.tensor([bool(row) for row in level_rows]))
         self.register_buffer("action_levels", torch.tensor(padded, dtype=torch.float32))
         self.register_buffer("reward_mean", torch.zeros(1))
         self.register_buffer("reward_scale", torch.ones(1))
 
     def standardize(self, observations: Tensor, *, keep_outliers: bool = False) -> None:
-        """Take the mean and the scale from observations [N, S].
+        """Fit the observation mean and scale to observations [N, S].
 
         Outliers are left out, unless `keep_outliers` says that they are real.
         """
@@ -103,7 +103,7 @@ class Scalers(nn.Module):
         self.observation_scale.copy_(scale)
 
     def scale_rewards(self, rewards: Tensor, *, center: bool) -> None:
-        """Give rewards [N, 1] a mean square of 1, after subtracting their mean if `center`.
+        """Fit the scale that gives rewards [N, 1] a mean square of 1, centred first if `center`.
 
         Where episodes can terminate, subtracting anything changes which policy is the best.
         """
@@ -119,10 +119,12 @@ class Scalers(nn.Module):
         return (reward - self.reward_mean) / self.reward_scale
 
     def action(self, user_action: Tensor) -> Tensor:
+        """Map an action from the user's units to [−1, 1]."""
         middle, half = self._action_range()
         return (user_action - middle) / torch.where(half > 0, half, 1)
 
     def user_action(self, action: Tensor) -> Tensor:
+        """Map an action from [−1, 1] to the nearest allowed value in the user's units."""
         middle, half = self._action_range()
         action = middle + half * action
         if self.action_levels.numel():
@@ -131,7 +133,7 @@ class Scalers(nn.Module):
         return action.clamp(self.action_low, self.action_high)
 
     def forward(self, transitions: TensorDictBase) -> TensorDictBase:
-        """A copy of the transitions in the networks' units."""
+        """Return a copy of the transitions in the networks' units."""
         scaled = transitions.copy()
         for key in ("observation", ("next", "observation")):
             scaled[key] = self.observation(scaled[key])
@@ -141,7 +143,7 @@ class Scalers(nn.Module):
         return scaled.set("action", self.action(scaled["action"]))
 
     def _nearest_level(self, action: Tensor) -> Tensor:
-        """NaN stays NaN, so that a broken network is not taken for one that chose a level."""
+        """Round to the nearest level. NaN stays NaN, so that a broken network is still detected."""
         nearest = (action[..., None] - self.action_levels).abs().argmin(-1, keepdim=True)
         level = self.action_levels.expand(*action.shape, -1).gather(-1, nearest)[..., 0]
         return torch.where(action.isnan(), action, level)
