@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Candidate:
+    """A policy to rank, with its observation and action sizes."""
+
     name: str
     policy: AnyPolicy
     sizes: tuple[int, int]
@@ -36,22 +38,26 @@ class Candidate:
         return bool(getattr(self.policy, "divergence", None))
 
     def check_fits(self, dataset: OfflineDataset) -> None:
+        """Raise a `DataError` unless the policy's sizes and column names match the dataset's."""
         logged = dataset[:1]
         for key, size in zip(("observation", "action"), self.sizes, strict=True):
-            own, columns = (getattr(one, f"{key}_names", None) for one in (self.policy, dataset))
+            names, columns = (
+                getattr(item, f"{key}_names", None) for item in (self.policy, dataset)
+            )
             if size != logged[key].shape[1]:
                 raise DataError(
                     f"{self.name} has {key}s of size {size}, and the data has "
                     f"{logged[key].shape[1]}. Rank policies on data of their own task."
                 )
-            if own and columns and _folded(own) != _folded(columns):
+            if names and columns and _normalize_names(names) != _normalize_names(columns):
                 raise DataError(
-                    f"{self.name} has the {key}s {', '.join(own)}, and the data has "
+                    f"{self.name} has the {key}s {', '.join(names)}, and the data has "
                     f"{', '.join(columns)}. Give the same columns in the same order, with "
                     f"data.columns.{key}s=[...]."
                 )
 
     def notes(self, dataset: OfflineDataset) -> Iterator[str]:
+        """Yield caveats about the policy's run: it used other data, or is unfinished."""
         if self.run is None:
             return
         folder = RunFolder(self.run)
@@ -62,7 +68,10 @@ class Candidate:
             yield f"{self.run} is unfinished."
 
     def may_be_trained_in(self, world_sha256: str) -> bool:
-        """A NEUBAY policy that was taken from its run may have been trained in any."""
+        """Return whether the policy may have been trained in the world model with this hash.
+
+        A NEUBAY policy that was copied out of its run may have been trained in any.
+        """
         if self.run is None:
             return isinstance(self.policy, RecurrentPolicy)
         if not (self.run / "world.json").exists():
@@ -71,12 +80,12 @@ class Candidate:
 
 
 def find_candidates(paths: Sequence[Path], with_snapshots: bool) -> list[Candidate]:
-    """A policy that is named twice, as the last snapshot always is, counts once."""
+    """Load the policies under `paths`. A duplicate, such as the last snapshot, counts once."""
     distinct: dict[str, tuple[Path, Path]] = {}
     for path in paths:
         for name, file in _files(path.expanduser(), with_snapshots):
-            known = distinct.setdefault(digest := sha256(file), (name, file))
-            if run_of(file) and not run_of(known[1]):
+            first_seen = distinct.setdefault(digest := sha256(file), (name, file))
+            if run_of(file) and not run_of(first_seen[1]):
                 distinct[digest] = (name, file)
     if not distinct:
         raise DataError("None of these runs has a policy yet.")
@@ -96,19 +105,20 @@ def _files(path: Path, with_snapshots: bool) -> Iterator[tuple[Path, Path]]:
             diverged = ", as it diverged" if divergence_of(RunFolder(run)) else ""
             log.warning("%s is left out: it has no policy%s.", run, diverged)
         if with_snapshots:
-            yield from ((own, own) for own in sorted(run.glob("snapshots/policy-*.safetensors")))
+            yield from ((file, file) for file in sorted(run.glob("snapshots/policy-*.safetensors")))
 
 
 def _load(name: str, file: Path) -> Candidate:
     if file.suffix.lower() in (".npz", ".hdf5", ".h5"):
         snapshot = PolicySnapshot.load(file)
-        return Candidate(name, _acting(snapshot), (snapshot.observation_size, snapshot.action_size))
+        sizes = (snapshot.observation_size, snapshot.action_size)
+        return Candidate(name, _as_policy(snapshot), sizes)
     policy = open_policy(file)
     sizes = (len(policy.scalers.observation_mean), len(policy.scalers.action_low))
     return Candidate(name, policy, sizes, run_of(file))
 
 
-def _acting(snapshot: PolicySnapshot) -> AnyPolicy:
+def _as_policy(snapshot: PolicySnapshot) -> AnyPolicy:
     def act(step: TensorDictBase) -> TensorDictBase:
         action = snapshot(step["observation"].numpy(), rng=None)
         return step.set("action", torch.from_numpy(action).float())
@@ -116,5 +126,5 @@ def _acting(snapshot: PolicySnapshot) -> AnyPolicy:
     return act
 
 
-def _folded(names: Any) -> list[str]:
+def _normalize_names(names: Any) -> list[str]:
     return [name.strip().casefold() for name in names]

@@ -1,4 +1,4 @@
-"""The world ensemble in which `offbeat rank` judges policies, fitted for that purpose."""
+"""The world ensemble that `offbeat rank` fits to evaluate policies in."""
 
 import logging
 import shutil
@@ -17,7 +17,7 @@ from offbeat.components.world.world_file import WORLD_FILE, load_world, save_wor
 from offbeat.components.world.world_trainer import NothingLearnedError, WorldTrainer
 
 MEMBERS, ELITES, HIDDEN = 12, 10, (128, 128, 128, 128)  # NEUBAY's `size=small`
-BATCH, BATCHES, MAX_EPOCHS, RATE = 256, 20_000, 50, 2e-3
+BATCH, BATCHES, MAX_EPOCHS, LEARNING_RATE = 256, 20_000, 50, 2e-3
 WORTH_COMPILING = 5000  # batches
 
 log = logging.getLogger(__name__)
@@ -26,28 +26,28 @@ log = logging.getLogger(__name__)
 def fit_judge(
     dataset: OfflineDataset, seed: int, epochs: int | None = None, device: str = "auto"
 ) -> Path:
-    """The file of an ensemble that no policy was trained in. It is kept for the next call."""
+    """Fit an ensemble that no policy was trained in, and return its file, which is cached."""
     logged, fingerprint = dataset[:], dataset.source.fingerprint
-    per_epoch = -(-len(dataset) // BATCH)
-    epochs = epochs or max(1, min(MAX_EPOCHS, BATCHES // per_epoch))
+    batches_per_epoch = -(-len(dataset) // BATCH)
+    epochs = epochs or max(1, min(MAX_EPOCHS, BATCHES // batches_per_epoch))
     with RunFolder(Path("runs", ".judges", f"{fingerprint[:16]}-{epochs}-{seed}")) as folder:
         path = folder.path / WORLD_FILE
         if not path.exists():
             log.info("Fitting a world model, once for this data, in %s", folder.path)
-            is_long = epochs * per_epoch > WORTH_COMPILING
+            is_long = epochs * batches_per_epoch > WORTH_COMPILING
             hardware = Hardware.choose(device, "fp32", compile="auto" if is_long else False)
-            own_seed = stream_seed(seed, "judge")
-            torch.manual_seed(own_seed)
+            judge_seed = stream_seed(seed, "judge")
+            torch.manual_seed(judge_seed)
             observations, actions = (logged[key].shape[1] for key in ("observation", "action"))
             trainer = WorldTrainer(
                 WorldEnsemble(MEMBERS, observations, actions, HIDDEN).to(hardware.device),
                 logged,
                 batch_size=BATCH,
-                lr=RATE,
+                lr=LEARNING_RATE,
                 max_epochs=epochs,
                 decay=True,
                 stopping={"patience": epochs},
-                seed=own_seed,
+                seed=judge_seed,
                 compile=hardware.compile,
                 folder=folder,
             )
@@ -61,7 +61,7 @@ def fit_judge(
 
 
 def load_judge(path: Path, dataset: OfflineDataset) -> tuple[WorldEnsemble, float]:
-    """Its best members, and the greatest U that they have on the data."""
+    """Return the ensemble's elites, and their maximum epistemic uncertainty on the data."""
     world = load_world(path, sha256=dataset.source.fingerprint)
     world = world.select(torch.arange(min(ELITES, world.count)))
     world.measure = "epistemic"

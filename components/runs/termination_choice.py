@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 
 def check_choice(choice: str | None, key: str) -> None:
+    """Raise a `SettingError` unless `choice`, the value of the setting `key`, can name a rule."""
     if choice and ":" not in choice and choice not in ("learned", *RULES):
         raise SettingError(
             f"{key} must be learned, FILE.py:FUNCTION or one of {', '.join(RULES)}, not {choice}."
@@ -52,7 +53,7 @@ def choose_rule(problem: Problem, choice: str | None) -> Rule | None:
 def terminal_reward(problem: Problem) -> TerminalReward | None:
     """Return a model of terminal steps' rewards if the world model cannot see those steps.
 
-    The benchmarks do without, as in the NEUBAY paper.
+    Benchmark datasets get none, as in the NEUBAY paper.
     """
     next_step = problem.dataset[:]["next"]
     unseen = (next_step["terminated"] & ~next_step["observed"]).any()
@@ -60,7 +61,7 @@ def terminal_reward(problem: Problem) -> TerminalReward | None:
 
 
 def _report(agreement: Agreement, problem: Problem, by_design: bool) -> None:
-    def first(indices: Tensor) -> str:
+    def first_row(indices: Tensor) -> str:
         return f" (first at row {problem.dataset.source_rows[indices[0]]})" if len(indices) else ""
 
     missed, spurious = agreement.missed, agreement.spurious
@@ -70,9 +71,9 @@ def _report(agreement: Agreement, problem: Problem, by_design: bool) -> None:
             "rows%s, and fires on %s others%s.%s",
             f"{len(missed):,}",
             f"{agreement.terminal:,}",
-            first(missed),
+            first_row(missed),
             f"{len(spurious):,}",
-            first(spurious),
+            first_row(spurious),
             " AntMaze's is meant to, since the true goal is hidden." if by_design else "",
         )
     if agreement.unchecked:

@@ -15,10 +15,10 @@ from offbeat.components.training.stepper import PhasedStepper
 
 
 class CapturedStepper(OptimizationStepper):
-    """The losses, their gradients, the optimisers, the targets and the window, in one launch.
+    """A stepper that runs losses, gradients, optimisers, targets and window as one CUDA graph.
 
-    With `batches`, drawing the batch is in the graph too, and the batch that is given is ignored.
-    All that changes must be in tensors: a learning rate too, as under `CosineDecay`.
+    With `batches`, sampling is in the graph too, and the batch passed to `step` is ignored.
+    All state that changes must be in tensors, including the learning rate, as in `CosineDecay`.
     """
 
     def __init__(self, stepper: PhasedStepper, batches: Batches | None = None) -> None:

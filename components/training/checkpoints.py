@@ -1,4 +1,4 @@
-"""The last two checkpoints of a run, on TorchRL's rotation."""
+"""The last two checkpoints of a run, managed by TorchRL's `CheckpointRotation`."""
 
 import logging
 import shutil
@@ -34,23 +34,23 @@ class Checkpoints:
         self._rotation.save(self._checkpoint, step=updates, metadata=metadata)
 
     def restore(self) -> int:
-        """Load the last whole checkpoint and return its updates; 0 if none was ever made."""
+        """Load the latest intact checkpoint and return its update count, or 0 if there is none."""
         for unfinished in self.folder.glob(".checkpoint-*"):
             shutil.rmtree(unfinished)
         damaged: list[tuple[Path, Exception]] = []
         for path in sorted(self.folder.glob("checkpoint-*"), reverse=True):
             try:
                 updates = self._load(path)
-            except DataError:  # a later format, which is not damage
+            except DataError:  # a newer format, which is not damage
                 raise
             except DAMAGE as error:
                 damaged.append((path, error))
                 continue
-            for other, reason in damaged:
-                logger.warning("Setting aside %s, which cannot be read: %s", other, reason)
-                aside = other.with_name(f"damaged-{other.name}")
-                shutil.rmtree(aside, ignore_errors=True)
-                other.rename(aside)
+            for damaged_path, reason in damaged:
+                logger.warning("Setting aside %s, which cannot be read: %s", damaged_path, reason)
+                renamed = damaged_path.with_name(f"damaged-{damaged_path.name}")
+                shutil.rmtree(renamed, ignore_errors=True)
+                damaged_path.rename(renamed)
             return updates
         if damaged:
             raise DataError(
@@ -60,7 +60,7 @@ class Checkpoints:
         return 0
 
     def load_last(self) -> int:
-        """`restore` that changes nothing on disk, for a reader beside a run that is training."""
+        """Load the latest intact checkpoint without writing, so its run may still be training."""
         cause: object = "there is none"
         for path in sorted(self.folder.glob("checkpoint-*"), reverse=True):
             try:
@@ -70,7 +70,7 @@ class Checkpoints:
         raise DataError(f"No checkpoint in {self.folder} can be loaded ({cause}).")
 
     def _load(self, path: Path) -> int:
-        """Load one checkpoint and return its updates. Each part verifies its own checksum."""
+        """Load one checkpoint and return its update count. Each part verifies its checksum."""
         metadata = Checkpoint.manifest(path)["metadata"]
         check_version(path, metadata["format"], FORMAT_VERSION)
         if metadata["updates"] != int(path.name.rpartition("-")[2]):

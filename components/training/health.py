@@ -1,4 +1,4 @@
-"""Signs in the logged metrics that a run is going wrong. Each is said once."""
+"""Checks of the logged metrics for signs that a run is failing. Each warning is given once."""
 
 import logging
 import math
@@ -26,19 +26,20 @@ log = logging.getLogger(__name__)
 class Health:
     """Watches Q and the imagined horizons, as `OfflineTrainer(watch=)`.
 
-    A step pays a reward r and an entropy bonus α·H. So Q lies between the least and the greatest
+    A step pays a reward r and an entropy bonus α·H. So Q lies between the minimum and the maximum
     r + α·H, each divided by 1 − γ, or else between that and 0, where critics start and episodes
     end. Q lags, so the extremes are those of the whole run, imagined rewards included.
 
-    Q may leave that range and come back. While it is outside, `divergence` says so.
+    Q may leave that range and come back. While it is outside, `divergence` describes it.
 
     Args:
-        rewards: the least and the greatest in the data, in the networks' units.
+        rewards: the minimum and maximum reward in the data, in the networks' units.
         gamma: the discount. At 1, Q has no bound and is not watched.
         q_outputs: the loss's outputs that are Q values.
-        bonus: the greatest α·H before the first log.
-        step_limit: of imagined episodes. In a short one, fewer steps count as a collapse.
-        folder: keeps what was seen and said, for a resumed run.
+        bonus: the maximum α·H before the first log.
+        step_limit: the maximum length of imagined episodes. The horizon that counts as a collapse
+            is at most a tenth of it.
+        folder: stores the observed extremes and the warnings, for a resumed run.
 
     Example:
         >>> health = Health(rewards=(0.0, 1.0), gamma=0.99)
@@ -77,6 +78,7 @@ class Health:
             self.folder.write(HEALTH_FILE, self._seen)
 
     def q_range(self) -> tuple[float, float]:
+        """Return the bounds on Q that the rewards and entropy bonuses so far allow."""
         if self.gamma == 1:
             return -math.inf, math.inf
         low, high = map(sum, zip(self._seen["rewards"], self._seen["bonus"], strict=True))
@@ -87,8 +89,8 @@ class Health:
         for name in (name for name in metrics if name.endswith(("/reward_min", "/reward_max"))):
             self._widen("rewards", metrics[name])
         self.divergence = None
-        for is_high, found in self._q_outside_range(metrics, updates):
-            self.divergence = found
+        for is_high, description in self._q_outside_range(metrics, updates):
+            self.divergence = description
             if is_high:
                 advice = (
                     "The critics overrate actions that the data lacks. Distrust the policy until "
@@ -99,7 +101,7 @@ class Health:
                     "The critics' pessimism is feeding on itself. Distrust the policy until Q "
                     "comes back. If it does not, use fewer critics or keep closer to the data."
                 )
-            self._say("q_high" if is_high else "q_low", f"{found} {advice}")
+            self._warn_once("q_high" if is_high else "q_low", f"{description} {advice}")
 
     def _q_outside_range(
         self, metrics: Mapping[str, float], updates: int
@@ -109,11 +111,11 @@ class Health:
         margin = MARGIN * max(high - low, 1)
         for name in self.q_metrics:
             if not low - margin <= (q := metrics.get(name, 0)) <= high + margin:
-                found = (
+                description = (
                     f"At update {updates:,}, {name} is {q:.4g}, but the rewards, the discount and "
                     f"the entropy allow only {low:.4g} to {high:.4g}."
                 )
-                yield q > high, found
+                yield q > high, description
 
     def _last_logged_divergence(self, folder: RunFolder) -> str | None:
         if not self.warnings.keys() & {"q_high", "q_low"}:
@@ -129,9 +131,9 @@ class Health:
         median = metrics.get("rollouts/horizon_median", math.inf)
         cut = sum(metrics.get(f"rollouts/ended_{why}", 0) for why in ("uncertain", "non_finite"))
         is_short = median <= self.short and cut > 0.5
-        self._seen["short_logs"] = is_short * (self._seen["short_logs"] + 1)
+        self._seen["short_logs"] = self._seen["short_logs"] + 1 if is_short else 0
         if self._seen["short_logs"] >= (1 if is_last else PATIENCE):
-            self._say(
+            self._warn_once(
                 "horizons",
                 f"At update {updates:,}, imagined horizons have collapsed: the median is "
                 f"{median:g}, and {cut:.0%} of the rollouts are cut off where the world model is "
@@ -143,7 +145,7 @@ class Health:
         low, high = self._seen[name]
         self._seen[name] = [min(low, value), max(high, value)]
 
-    def _say(self, kind: str, message: str) -> None:
+    def _warn_once(self, kind: str, message: str) -> None:
         if kind not in self.warnings:
             self.warnings[kind] = message
             log.warning("Warning: %s", message)
@@ -157,16 +159,16 @@ def warnings_of(folder: RunFolder) -> list[str]:
 
 
 def divergence_of(folder: RunFolder) -> str | None:
-    """Return what shows that a stored run diverged, or None if nothing does.
+    """Return a description of a stored run's divergence, or None if it did not diverge.
 
-    Where no result says, as in an unfinished run or one from before 0.4, its last log decides.
+    If no result records this, as in an unfinished run or one from before 0.4, the last log decides.
     """
     result = folder.result() or {}
     if "divergence" in result:
-        found: str | None = result["divergence"]
-        return found
-    seen = folder.read(HEALTH_FILE) or {}
-    gamma = seen.get("gamma", folder.settings().get("gamma", 1))
+        divergence: str | None = result["divergence"]
+        return divergence
+    state = folder.read(HEALTH_FILE) or {}
+    gamma = state.get("gamma", folder.settings().get("gamma", 1))
     return Health((0, 0), gamma, q_outputs=q_outputs_of(folder), folder=folder).divergence
 
 

@@ -31,14 +31,14 @@ class MetricLog:
     """Writes `metrics/scalars/<name>.csv` in a run's folder, and to TensorBoard or wandb too.
 
     Args:
-        kind: one of `LOGGERS`, or a TorchRL logger of the caller's, which is left open.
-        first_step: rows from this step on were logged after the checkpoint, and will come again.
+        kind: one of `LOGGERS`, or the caller's TorchRL logger, which `close` leaves open.
+        first_step: the step to resume from. Rows from it on are dropped, to be logged again.
     """
 
     def __init__(
         self, folder: Path | None, kind: str | Logger, first_step: int, config: Mapping[str, Any]
     ) -> None:
-        self._callers = [kind] if isinstance(kind, Logger) else []
+        self._external_loggers = [kind] if isinstance(kind, Logger) else []
         self._loggers: list[Logger] = []
         if folder is None:
             return
@@ -51,7 +51,7 @@ class MetricLog:
             self._loggers.append(_ResumedWandb(folder, first_step, config))
 
     def log(self, metrics: Mapping[str, float], step: int) -> None:
-        for logger in (*self._loggers, *self._callers):
+        for logger in (*self._loggers, *self._external_loggers):
             logger.log_metrics(dict(metrics), step=step)
             logger.flush()
 
@@ -61,7 +61,7 @@ class MetricLog:
 
 
 def read_metric(folder: Path, name: str) -> list[tuple[int, float]]:
-    """The update and value of each whole row so far. The run may be writing another."""
+    """Return a metric's (update, value) rows, skipping a last one that is still being written."""
     table = folder / "metrics" / "scalars" / f"{name}.csv"
     if not table.exists():
         return []
@@ -73,10 +73,10 @@ def read_metric(folder: Path, name: str) -> list[tuple[int, float]]:
 
 
 def _drop_rows(table: Path, first_step: int) -> None:
-    """Keep only the rows that are whole and come before `first_step`."""
+    """Keep only the complete rows that come before `first_step`."""
     *rows, _unfinished = table.read_text("ascii", errors="replace").split("\n")
-    kept = [row for row in rows if (whole := ROW.fullmatch(row)) and int(whole[1]) < first_step]
-    write_whole(table, "".join(f"{row}\n" for row in kept))
+    valid = [row for row in rows if (match := ROW.fullmatch(row)) and int(match[1]) < first_step]
+    write_whole(table, "".join(f"{row}\n" for row in valid))
 
 
 class _ResumedTensorboard(TensorboardLogger):
@@ -93,7 +93,7 @@ class _ResumedTensorboard(TensorboardLogger):
 
 
 class _ResumedWandb(WandbLogger):
-    """Keeps the run's id. wandb cannot take rows back, so steps that it has are not sent again.
+    """A wandb logger that resumes its run. wandb cannot delete rows, so no step is sent twice.
 
     A run that starts again from step 0 may have other settings, so it gets a new id.
     """
@@ -104,8 +104,8 @@ class _ResumedWandb(WandbLogger):
         self._progress = folder / "wandb-run.txt"
         is_resumed = first_step > 0 and self._progress.exists()
         stored = self._progress.read_text("ascii", errors="replace") if is_resumed else ""
-        known = re.fullmatch(r"(\w+) (\d+)", stored)
-        run_id, last_step = known.groups() if known else (uuid.uuid4().hex, -1)
+        match = re.fullmatch(r"(\w+) (\d+)", stored)
+        run_id, last_step = match.groups() if match else (uuid.uuid4().hex, -1)
         self._last_step = int(last_step)
         try:
             super().__init__(

@@ -1,4 +1,4 @@
-"""The folder of one run: who may use it, with which settings, and what it keeps."""
+"""The folder of one run: its lock, settings, policies and result."""
 
 import json
 import logging
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 class RunFolder:
-    """A context manager that holds a run's folder for this process alone.
+    """A run's folder. As a context manager, it locks the folder against other processes.
 
     Example:
         >>> with RunFolder("runs/mine") as folder:  # doctest: +SKIP
@@ -38,7 +38,7 @@ class RunFolder:
     def __enter__(self) -> Self:
         self.path.mkdir(parents=True, exist_ok=True)
         if not self._settings.exists() and self.has_trained and (self.path / ".lock").exists():
-            _read(self._settings)  # which says that it is missing
+            _read(self._settings)  # raises the error for a missing file
         if not self._settings.exists() and any(self.path.glob("[!.]*")):
             raise OffbeatError(
                 f"{self.path} has files in it and is not a run's folder. Choose an empty run_dir."
@@ -70,39 +70,39 @@ class RunFolder:
         may_change: Collection[str] = (),
         command: Mapping[str, Any] | None = None,
     ) -> None:
-        """Record what affects learning, or refuse it if this folder was trained otherwise.
+        """Record the settings that affect learning. Raise if the run was trained with others.
 
         Args:
             may_change: keys that are recorded as they were at the start, and are not compared.
-            command: how the run was asked for, which is recorded beside its settings.
+            command: the command that started the run, recorded beside its settings.
         """
         settings = json.loads(json.dumps(settings))
         if not self.has_trained:
             _write(self.path / name, {"settings": settings, "command": command})
             self._result.unlink(missing_ok=True)  # of a run that diverged before it saved anything
             return
-        before = self.settings(name)
+        recorded = self.settings(name)
         changes = [
-            f"  {key} was {before.get(key)} and is now {settings.get(key)}"
-            for key in sorted(before.keys() | settings.keys())
-            if before.get(key) != settings.get(key) and key not in may_change
+            f"  {key} was {recorded.get(key)} and is now {settings.get(key)}"
+            for key in sorted(recorded.keys() | settings.keys())
+            if recorded.get(key) != settings.get(key) and key not in may_change
         ]
         if changes:
             lines = [f"{self.path} was trained with other settings:", *changes]
             raise SettingError("\n".join([*lines, "Restore them, or choose another run_dir."]))
 
     def remember(self, name: str, measure: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-        """Values that are measured anew until the run has a checkpoint, and are then kept."""
+        """Return the values stored as `name`, calling `measure` anew until the run has trained."""
         if not (self.has_trained and self.read_if_whole(name)):
             self.write(name, measure())
         return self.read(name) or {}
 
     def read(self, name: str) -> dict[str, Any] | None:
-        """What `write` stored, if it did."""
+        """Return the values that `write` stored as `name`, or None if there are none."""
         return _read(self.path / name)["values"] if (self.path / name).exists() else None
 
     def read_if_whole(self, name: str) -> dict[str, Any] | None:
-        """`read`, for values that can be found again: a damaged file counts as none."""
+        """Read values that can be recomputed, treating a damaged file as missing."""
         try:
             return self.read(name)
         except DamageError:
@@ -110,6 +110,7 @@ class RunFolder:
             return None
 
     def write(self, name: str, values: Mapping[str, Any]) -> None:
+        """Store `values` in the JSON file `name`, with a version and a checksum."""
         _write(self.path / name, {"values": values})
 
     def command(self) -> dict[str, Any] | None:
@@ -117,18 +118,19 @@ class RunFolder:
         return _read(self._settings).get("command")
 
     def settings(self, name: str = SETTINGS_FILE) -> dict[str, Any]:
-        """What `bind` recorded."""
+        """Return the settings that `bind` recorded."""
         settings: dict[str, Any] = _read(self.path / name)["settings"]
         return settings
 
     def save_policy(self, policy: SavablePolicy, updates: int) -> None:
-        """Make it the folder's policy, and keep a snapshot that later ones do not replace."""
+        """Save the run's current policy, and a snapshot that later saves do not replace."""
         self.snapshots.mkdir(exist_ok=True)
         policy.save(self.path / POLICY_FILE)
         if not self.snapshot(updates).exists():
             write_whole(self.snapshot(updates), (self.path / POLICY_FILE).read_bytes())
 
     def snapshot(self, updates: int) -> Path:
+        """Return the path of the policy saved after `updates` updates."""
         return self.snapshots / f"policy-{updates:09d}.safetensors"
 
     def result(self) -> dict[str, Any] | None:
@@ -136,7 +138,7 @@ class RunFolder:
         return _read(self._result) if self._result.exists() else None
 
     def result_if_whole(self) -> dict[str, Any] | None:
-        """`result`, for a run that can make it anew: a damaged one is deleted."""
+        """Return the result, deleting a damaged file so that the run can write it again."""
         try:
             return self.result()
         except DamageError:
@@ -148,7 +150,7 @@ class RunFolder:
         _write(self._result, result)
 
     def reopen(self) -> None:
-        """Move the result among the snapshots, so that it never describes an older policy."""
+        """Move the result into `snapshots`, so that `result.json` never describes an old policy."""
         if result := self.result_if_whole():
             self.snapshots.mkdir(exist_ok=True)
             self._result.replace(self.snapshots / f"result-{result['updates']:09d}.json")
@@ -168,8 +170,8 @@ def _read(path: Path) -> dict[str, Any]:
         if len(content) == 1:
             raise ValueError("it holds nothing but its version")
     except (ValueError, KeyError, TypeError) as error:
-        is_remade = path.name not in (SETTINGS_FILE, "world.json")
-        fix = ", or run its training command again" if is_remade else ""
+        is_recomputable = path.name not in (SETTINGS_FILE, "world.json")
+        fix = ", or run its training command again" if is_recomputable else ""
         raise DamageError(f"{path} is damaged ({error}). Restore it from a copy{fix}.") from None
     check_version(path, version, FORMAT_VERSION)
     return content

@@ -14,7 +14,7 @@ from offbeat.components.files import verified, with_checksum, write_whole
 
 
 class SafeStateAdapter(CheckpointAdapter):
-    """Stores a `state_dict`, if it is finite. TorchRL's adapter would unpickle what it finds."""
+    """Stores a finite `state_dict` without pickle, which TorchRL's own adapter would load."""
 
     adapter_id = "offbeat.state"
     format_version = 1
@@ -39,7 +39,7 @@ class SafeStateAdapter(CheckpointAdapter):
 
 
 def _encode(value: Any, tensors: dict[str, torch.Tensor]) -> Any:
-    """JSON scalars and lists stand for themselves; the rest becomes {kind: content}."""
+    """Convert `value` to JSON. Scalars and lists stay as they are; the rest is {kind: content}."""
     match value:
         case torch.Tensor():
             name = str(len(tensors))
@@ -63,7 +63,7 @@ def _encode(value: Any, tensors: dict[str, torch.Tensor]) -> Any:
 def _decode(node: Any, tensors: dict[str, torch.Tensor]) -> Any:
     match node:
         case {"tensor": name}:
-            return tensors[name].clone()  # off the file's read-only bytes
+            return tensors[name].clone()  # the file's bytes are read-only
         case {"dict": items}:
             return dict(_decode(items, tensors))
         case {"size": sizes}:
