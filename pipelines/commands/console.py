@@ -1,4 +1,4 @@
-"""How commands talk: notes on stderr, and one message with no traceback for a user's mistake."""
+"""Terminal output of commands: logs on stderr, and a user's error without a traceback."""
 
 import errno
 import logging
@@ -17,6 +17,7 @@ EXPECTED = (OffbeatError, OSError)
 
 
 def describe(error: Exception) -> str:
+    """Return the message to print for an expected error."""
     cause = printable(str(error))
     if not isinstance(error, OSError):
         return f"Error: {cause}"
@@ -31,7 +32,7 @@ class _AboveProgressBar(logging.Handler):
 
 
 class _PrintableStream:
-    """A stream on which names from a user's files cannot act on the terminal."""
+    """A stream that keeps control characters in a user's data from reaching the terminal."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
@@ -46,9 +47,9 @@ class _PrintableStream:
 
 @contextmanager
 def terminal_output() -> Iterator[None]:
-    """Send Offbeat's notes to stderr, and keep control characters out of them and of stdout."""
+    """Send Offbeat's logs to stderr, and keep control characters out of them and of stdout."""
     logger = logging.getLogger("offbeat")
-    before = logger.handlers
+    previous_handlers = logger.handlers
     logger.setLevel(logging.INFO)
     logger.handlers = [_AboveProgressBar()]
     stdout: Any = _PrintableStream(sys.stdout)
@@ -56,11 +57,12 @@ def terminal_output() -> Iterator[None]:
         with redirect_stdout(stdout):
             yield
     finally:
-        logger.handlers = before
+        logger.handlers = previous_handlers
 
 
 @contextmanager
 def console() -> Iterator[None]:
+    """Run a command, turning an expected error or an interrupt into a message and exit code."""
     try:
         with terminal_output():
             yield

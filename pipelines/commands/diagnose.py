@@ -43,15 +43,15 @@ def main() -> None:
 
     with console():
         settings = _settings_of(arguments.runs[0])
-        reading = settings["data"].reading() if settings else {}
+        read_options = settings["data"].reading() if settings else {}
         data = (
-            load_dataset(arguments.data, **reading)
+            load_dataset(arguments.data, **read_options)
             if arguments.data
             else _data_of(arguments.runs[0])
         )
-        replayed = load_dataset(arguments.replay, **reading) if arguments.replay else data
+        replayed = load_dataset(arguments.replay, **read_options) if arguments.replay else data
         for key in ("observation", "action"):
-            found, needed = (tuple(own[:][key].shape[1:]) for own in (replayed, data))
+            found, needed = (tuple(dataset[:][key].shape[1:]) for dataset in (replayed, data))
             if found != needed:
                 raise DataError(f"--replay has {key}s of shape {found}, and --data has {needed}.")
         worlds = [_world_of(run, data) for run in arguments.runs]
@@ -74,15 +74,15 @@ def main() -> None:
             print(json.dumps(sources | {"models": _finite(figures)}))
             return
         print(title)
-        for run, (label, own) in zip(arguments.runs, figures.items(), strict=True):
+        for run, (label, statistics) in zip(arguments.runs, figures.items(), strict=True):
             print(f"\n{run} ({label})")
-            for name, value in own.items():
+            for name, value in statistics.items():
                 print(f"  {name:<32} {value:.3g}")
         print(f"\nThe figure is in {arguments.output}")
 
 
 def _settings_of(run: Path) -> dict[str, Any] | None:
-    """A NEUBAY run's settings. A bare world model has none."""
+    """Return a NEUBAY run's settings, or None for a bare world model."""
     if (settings := stored_config(run)) is None:
         return None
     if "world" not in settings or settings["data"].name == BANDIT:
@@ -97,21 +97,21 @@ def _data_of(run: Path) -> OfflineDataset:
 
 
 def _world_of(run: Path, data: OfflineDataset) -> WorldEnsemble:
-    """With the elites and the measure that the run used."""
+    """Load a run's world model, with the elites and the uncertainty measure that the run used."""
     settings = _settings_of(run)
     if settings is None:
         return load_world(run, sha256=data.source.fingerprint)
-    own = settings["world"]
-    world = load_world(own["path"] or run, sha256=data.source.fingerprint, elites=own["elites"])
+    path, elites = settings["world"]["path"], settings["world"]["elites"]
+    world = load_world(path or run, sha256=data.source.fingerprint, elites=elites)
     world.measure = settings["rollouts"]["uncertainty"]
     return world
 
 
 def _finite(figures: dict[str, dict[str, float]]) -> dict[str, Any]:
-    """JSON has no infinity, so an overflow becomes null."""
+    """Replace values that are not finite with None, since JSON has no infinity."""
     return {
-        label: {name: value if np.isfinite(value) else None for name, value in own.items()}
-        for label, own in figures.items()
+        label: {name: value if np.isfinite(value) else None for name, value in statistics.items()}
+        for label, statistics in figures.items()
     }
 
 

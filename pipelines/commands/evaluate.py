@@ -31,11 +31,11 @@ def main() -> None:
         if task is None:
             raise SettingError(f"{arguments.run} names no task. Give one with --task.")
         result = RunFolder(arguments.run).result() or {}
-        own = result.get("evaluation") or {"episodes": 10, "seed": 0}
-        episodes = own["episodes"] if arguments.episodes is None else arguments.episodes
-        seed = own["seed"] if arguments.seed is None else arguments.seed
-        longest = result.get("dataset", {}).get("longest_episode")
-        metrics = Evaluation(task, episodes, seed, longest)(policy, arguments.video)
+        defaults = result.get("evaluation") or {"episodes": 10, "seed": 0}
+        episodes = defaults["episodes"] if arguments.episodes is None else arguments.episodes
+        seed = defaults["seed"] if arguments.seed is None else arguments.seed
+        longest_episode = result.get("dataset", {}).get("longest_episode")
+        metrics = Evaluation(task, episodes, seed, longest_episode)(policy, arguments.video)
 
         simulator = find_task(task).simulator
         if arguments.json:

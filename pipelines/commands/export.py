@@ -16,7 +16,7 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=Path("policy.onnx"), help=".onnx or .pt2")
     arguments = parser.parse_args()
 
-    # The exporter talks of torchvision and of its own deprecations.
+    # Silence the exporter's warnings about torchvision and its own deprecations.
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with console(), warnings.catch_warnings(action="ignore"):
         metadata = export_policy(open_policy(arguments.run), arguments.output)

@@ -60,7 +60,7 @@ def _describe(profile: dict[str, Any]) -> Iterator[str]:
         profile[key] for key in ("rows", "episodes", "quality", "coverage")
     )
     dropped = ", ".join(f"{count:,} dropped ({why})" for why, count in rows["dropped"].items())
-    score, varied = quality["score"], coverage["actions"]
+    score, action_coverage = quality["score"], coverage["actions"]
     facts = {
         "Rows": f"{rows['read']:,} read, {rows['kept']:,} kept, {dropped or 'none dropped'}",
         "Episodes": "{count:,}: {terminated:,} terminated, {truncated:,} cut off".format(
@@ -70,13 +70,13 @@ def _describe(profile: dict[str, Any]) -> Iterator[str]:
             key.title(): ", ".join(f"{name} {value:.5g}" for name, value in profile[key].items())
             for key in ("returns", "lengths")
         },
-        "Jumps": _places(profile["jumps"], "observations change suspiciously much"),
-        "Breaks": _places(profile["breaks"], "the next row is not the stored successor"),
+        "Jumps": _describe_rows(profile["jumps"], "observations change suspiciously much"),
+        "Breaks": _describe_rows(profile["breaks"], "the next row is not the stored successor"),
         "Constant": ", ".join(profile["constant_columns"]) or "none",
         "Quality": ("no score without --reference" if score is None else f"score {score:.1f}")
         + "; a typical row's episode returns {typical_return:.5g}, and the best tenth "
         "{best_tenth_return:.5g}".format(**quality),
-        "Coverage": ("unmeasured" if varied is None else f"{varied:.2f}")
+        "Coverage": ("unmeasured" if action_coverage is None else f"{action_coverage:.2f}")
         + " of uniform actions in a given state; observations spread in "
         f"{coverage['state_dimensions']:.1f} of {len(profile['observations'])} directions",
     }
@@ -90,16 +90,16 @@ def _describe(profile: dict[str, Any]) -> Iterator[str]:
     yield textwrap.fill(profile["suggestion"]["basis"], 100)
 
 
-def _places(found: dict[str, Any], what: str) -> str:
+def _describe_rows(found: dict[str, Any], what: str) -> str:
     return f"{what} after {name_rows(found['rows'], found['count'])}" if found["count"] else "none"
 
 
 def _column_table(columns: list[dict[str, Any]]) -> Iterator[str]:
     width = max(len(column["name"]) for column in columns)
-    figures, shares = ("min", "max", "mean", "std"), ("at_low", "at_high")
-    yield " " * width + "".join(f"{key.replace('_', ' '):>12}" for key in (*figures, *shares))
+    statistics, shares = ("min", "max", "mean", "std"), ("at_low", "at_high")
+    yield " " * width + "".join(f"{key.replace('_', ' '):>12}" for key in (*statistics, *shares))
     for column in columns:
-        cells = [f"{column[key]:>12.5g}" for key in figures]
+        cells = [f"{column[key]:>12.5g}" for key in statistics]
         cells += [f"{column[key]:>12.1%}" for key in shares if key in column]
         yield column["name"].ljust(width) + "".join(cells)
 

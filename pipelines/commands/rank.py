@@ -46,7 +46,7 @@ def main() -> None:
 
 
 def _describe(outcome: dict[str, Any]) -> str:
-    def leaving(policy: dict[str, Any]) -> str:
+    def describe_leaving(policy: dict[str, Any]) -> str:
         if not policy["leaves"]:
             return "never"
         return f"in {policy['leaves']:.1%} of episodes, after {policy['leaves_after']:.0f} steps"
@@ -59,7 +59,7 @@ def _describe(outcome: dict[str, Any]) -> str:
         [
             marked_name(policy),
             *(policy[key] for key in ("estimate", "low", "high", "imagined")),
-            leaving(policy),
+            describe_leaving(policy),
         ]
         for policy in outcome["policies"]
     ]

@@ -39,7 +39,7 @@ def main() -> None:
             "seed": str(arguments.seed),
             "mujoco": version("mujoco"),
         }
-        _refuse_to_overwrite(output)  # recording takes minutes
+        _refuse_to_overwrite(output)  # again, since recording takes minutes
         write_replica(output, columns, arguments.task, notes)
 
         print(f"Wrote {arguments.steps:,} steps to {output}, a replica of {arguments.task}.")

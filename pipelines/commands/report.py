@@ -24,10 +24,8 @@ def main() -> None:
         parser.error(f"--output names a folder, which gets {PAGE} and the tables")
 
     with console():
-        records, folder = (
-            read_runs(arguments.runs, identity_of_older_run),
-            arguments.output.expanduser(),
-        )
+        records = read_runs(arguments.runs, identity_of_older_run)
+        folder = arguments.output.expanduser()
         if not records:
             raise DataError("None of these runs has begun to train an agent.")
         tables = write_report(records, folder)

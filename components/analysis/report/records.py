@@ -1,4 +1,4 @@
-"""What a report needs of a run, and the small file that keeps it without the run."""
+"""The summary of a run that a report needs, and the JSON file that stores such summaries."""
 
 import json
 import re
@@ -16,7 +16,7 @@ WHAT = "offbeat_runs"
 
 @dataclass(frozen=True)
 class Data:
-    """What was learned from, and where it was scored. Runs are pooled only if all of it agrees."""
+    """A run's dataset and simulator. Runs are pooled only if every field agrees."""
 
     name: str
     kind: str  # as in `Source`, or "unknown"
@@ -27,6 +27,8 @@ class Data:
 
 @dataclass
 class RunRecord:
+    """One run's settings, scores and learning curves."""
+
     name: str
     data: Data
     method: str
@@ -40,22 +42,23 @@ class RunRecord:
     conditions: dict[str, Any]  # how it was run and scored: the precision, versions and so on
     warnings: list[str]
     curves: dict[str, list[list[float]]]  # [updates, values] of each metric
-    divergence: str | None = None  # what shows that it diverged
+    divergence: str | None = None  # a description of the divergence, if any
     source_sha256: str | None = None  # of a user's class; None for one of Offbeat's
     settings: dict[str, Any] | None = None  # all that affect learning, where they are known
 
 
 def save_records(path: Path, records: Iterable[RunRecord]) -> None:
-    """One run a line."""
-    runs = ",\n".join(json.dumps(asdict(own), separators=(",", ":")) for own in records)
+    """Write the records as JSON, one run per line."""
+    runs = ",\n".join(json.dumps(asdict(record), separators=(",", ":")) for record in records)
     write_whole(path, f'{{"{WHAT}": {FORMAT_VERSION}, "runs": [\n{runs}\n]}}\n')
 
 
 def load_records(path: Path) -> list[RunRecord]:
+    """Read a file that `save_records` wrote, upgrading records of version 1."""
     try:
         content = json.loads(path.read_bytes())
         check_version(path, content[WHAT], FORMAT_VERSION)
-        runs = [RunRecord(**own | {"data": Data(**own["data"])}) for own in content["runs"]]
+        runs = [RunRecord(**row | {"data": Data(**row["data"])}) for row in content["runs"]]
         return [_upgraded(run) for run in runs] if content[WHAT] == 1 else runs
     except DataError:
         raise
@@ -67,9 +70,9 @@ def load_records(path: Path) -> list[RunRecord]:
 
 
 def _upgraded(run: RunRecord) -> RunRecord:
-    """Restate a record of version 1, which names changes from presets that had `target=entering`.
+    """Upgrade a version 1 record, whose changes are relative to presets with `target=entering`.
 
-    It also lacks `divergence`: only a warning has the range that Q left.
+    Version 1 also lacks `divergence`, so the range that Q left is parsed from its warning.
     """
     is_fast = run.changes.get("recipe", "fast" if run.preset == "custom" else "paper") == "fast"
     if run.method != "NEUBAY" and not is_fast:
@@ -77,13 +80,13 @@ def _upgraded(run: RunRecord) -> RunRecord:
         if target != "previous" and run.method == "SWDG":  # with no window, all targets are one
             run.changes["target"] = target
     for warning in run.warnings if run.finished else ():
-        if found := re.search(r"(train/q\w*) is .* allow only (\S+) to (\S+)\. ", warning):
-            low, high = float(found[2]), float(found[3])
+        if match := re.search(r"(train/q\w*) is .* allow only (\S+) to (\S+)\. ", warning):
+            low, high = float(match[2]), float(match[3])
             margin = 0.05 * max(high - low, 1)
-            *_, (updates, q) = zip(*run.curves[found[1]], strict=True)
+            *_, (updates, q) = zip(*run.curves[match[1]], strict=True)
             if not low - margin <= q <= high + margin:
                 run.divergence = (
-                    f"At update {int(updates):,}, {found[1]} is {q:.4g}, but the rewards, the "
+                    f"At update {int(updates):,}, {match[1]} is {q:.4g}, but the rewards, the "
                     f"discount and the entropy allow only {low:.4g} to {high:.4g}."
                 )
     return run

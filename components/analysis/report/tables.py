@@ -30,7 +30,7 @@ ACROSS = (
 
 
 def report_tables(groups: Sequence[Group], numbered: dict[str, str]) -> dict[str, Table]:
-    """By the name of each one's CSV file."""
+    """Return the report's tables, keyed by the names of their CSV files."""
     has_published = any(group.published for group in groups)
     has_diverged = any(run.divergence for group in groups for run in group.runs)
     interval = ["95% low", "95% high"]
@@ -107,13 +107,13 @@ def _across(groups: Sequence[Group]) -> Iterator[list[Cell]]:
 
 
 def _run_rows(group: Group) -> Iterator[list[Cell]]:
-    for place, run in enumerate(group.runs):
-        figures = [run.seed, run.updates, run.episode_return, run.score]
+    for index, run in enumerate(group.runs):
+        numbers = [run.seed, run.updates, run.episode_return, run.score]
         yield [
             group.dataset,
             group.method,
-            *figures,
-            group.left_out.get(place, "diverged, counted" if run.divergence else "counted"),
+            *numbers,
+            group.left_out.get(index, "diverged, counted" if run.divergence else "counted"),
             run.name,
         ]
 
@@ -127,9 +127,9 @@ def _warnings(groups: Sequence[Group]) -> Iterator[list[Cell]]:
 
 
 def _conditions(groups: Sequence[Group]) -> Iterator[list[Cell]]:
-    seen = defaultdict(set)
+    values_by_key = defaultdict(set)
     for run in (run for group in groups for run in group.runs):
         for key, value in run.conditions.items():
-            seen[key].add(show(value))
-    for key, values in seen.items():
+            values_by_key[key].add(show(value))
+    for key, values in values_by_key.items():
         yield [key, ", ".join(sorted(values))]
