@@ -9,7 +9,7 @@ from tensordict import TensorDict
 from offbeat import components as parts
 from offbeat.components import devices
 from offbeat.components.envs.spaces import spaces_of
-from offbeat.components.kernels.cuda_graphs import Replayed
+from offbeat.components.kernels.cuda_graphs import CudaGraphFunction
 from offbeat.components.runs.world_algorithm import prepare_for_rollouts
 from offbeat.components.training.hardware import has_bfloat16
 from offbeat.pipelines import NEUBAY
@@ -68,7 +68,7 @@ def make_tables(preset: str, device: torch.device) -> Tables:
         )
         state = env.reset(TensorDict(batch_size=[settings.rollouts.count], device=device))
         if hardware.captures:
-            replayed = Replayed(lambda own: env.transition(policy(own.copy())), device)
+            replayed = CudaGraphFunction(lambda own: env.transition(policy(own.copy())), device)
             state = env.step_mdp(env.step(policy(state))).detach()  # with the policy's memory
             return torch.no_grad()(lambda: replayed(state).clone())
         return torch.no_grad()(lambda: env.step_mdp(env.step(policy(state.copy()))))

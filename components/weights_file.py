@@ -11,7 +11,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 
 from offbeat.components.errors import DataError
-from offbeat.components.files import check_version, verified, with_checksum, write_whole
+from offbeat.components.files import check_version, verified, with_checksum, write_atomic
 
 
 def write_weights(
@@ -20,7 +20,7 @@ def write_weights(
     """Save a module's `state_dict`, with `description` under the metadata key `what`."""
     tensors = {name: tensor.cpu() for name, tensor in module.state_dict().items()}
     description = with_checksum({"format": version, **description}, _buffers(tensors))
-    write_whole(path, safetensors.torch.save(tensors, {what: json.dumps(description)}))
+    write_atomic(path, safetensors.torch.save(tensors, {what: json.dumps(description)}))
 
 
 @contextmanager

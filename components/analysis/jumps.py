@@ -7,7 +7,7 @@ from torch import Tensor
 from offbeat.components.data.columns import BLOCK_ROWS
 from offbeat.components.data.dataset import OfflineDataset
 from offbeat.components.data.episodes import history_ends
-from offbeat.components.data.log import name_rows
+from offbeat.components.data.log import format_rows
 from offbeat.components.policies.scalers import mean_and_scale
 
 FITTED_ROWS = 50_000
@@ -70,10 +70,10 @@ def describe_jumps(dataset: OfflineDataset) -> list[str]:
     """Return notes for the user on the dataset's breaks and jumps."""
     notes, rows = [], dataset.source_rows
     if len(breaks := find_breaks(dataset)):
-        notes.append(f"The next row is not the stored successor after {name_rows(rows[breaks])}.")
+        notes.append(f"The next row is not the stored successor after {format_rows(rows[breaks])}.")
     if len(jumps := find_jumps(dataset)):
         notes.append(
-            f"Observations jump suspiciously after {name_rows(rows[jumps])}. If the plant was "
+            f"Observations jump suspiciously after {format_rows(rows[jumps])}. If the plant was "
             "reset or steps are missing there, mark that in the episode or the step column."
         )
     return notes

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from tensordict import TensorDictBase
 
-from offbeat.components.data.log import NAMED, name_rows
+from offbeat.components.data.log import NAMED, format_rows
 from offbeat.components.outliers import GAP, usual_range
 
 ACTION_GAP = 1.0  # the logged extremes become the policy's limits, so a smaller gap already harms
@@ -63,7 +63,7 @@ def describe_bad_cells(
         lines.append(
             f"  column '{cells.column}' holds {cells.values[0]:g}"
             f"{' as a next observation' if cells.is_successor else ''} in "
-            f"{name_rows(rows, len(cells.values))}, and otherwise {cells.usual[0]:g} to "
+            f"{format_rows(rows, len(cells.values))}, and otherwise {cells.usual[0]:g} to "
             f"{cells.usual[1]:g}"
         )
     if len(distinct) > NAMED:

@@ -14,7 +14,7 @@ from torchrl.data.datasets import D4RLExperienceReplay
 
 from offbeat.components.data.bad_cells import BadCells, cut_at, describe_bad_cells, find_bad_cells
 from offbeat.components.data.episodes import cuts, ends_and_observed, to_transitions
-from offbeat.components.data.log import Log, name_rows
+from offbeat.components.data.log import Log, format_rows
 from offbeat.components.data.readers.layout import Layout
 from offbeat.components.data.readers.sources import Source, read_source
 from offbeat.components.data.repairs import Repairs
@@ -107,7 +107,7 @@ class OfflineDataset(D4RLExperienceReplay):
         if len(self._lost_rewards) and self.repairs.last_rows is None:
             questions.append(
                 f"Column '{self.reward_name}' pays something else on an episode's last row "
-                f"({name_rows(self._lost_rewards)}). Such a row has no successor, so its reward "
+                f"({format_rows(self._lost_rewards)}). Such a row has no successor, so its reward "
                 "would not be learned from. If the episodes ended there for good, set "
                 "data.last_rows=terminated, or add a column 'terminated' if only some did. If the "
                 "recording merely stopped, set data.last_rows=truncated to drop those rows."

@@ -8,7 +8,7 @@ from typing import Any
 import safetensors.torch
 
 from offbeat.components.data.tapes import TapeBuffer
-from offbeat.components.files import write_whole
+from offbeat.components.files import write_atomic
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ class Journal:
             name = f"rows-{self._files_written:06d}.safetensors"
             payload = safetensors.torch.save({"rows": rows})
             self.folder.mkdir(parents=True, exist_ok=True)
-            write_whole(self.folder / name, payload)
+            write_atomic(self.folder / name, payload)
             files = [*self._files, {"name": name, "rows": len(rows), "crc32": zlib.crc32(payload)}]
             needed = {file["name"] for file in files}
             for path in self.folder.glob("rows-*.safetensors"):

@@ -29,12 +29,12 @@ class Log:
     last_steps: np.ndarray | None = None
 
 
-def name_rows(rows: Sequence[int] | np.ndarray, count: int | None = None) -> str:
+def format_rows(rows: Sequence[int] | np.ndarray, count: int | None = None) -> str:
     """Format row numbers for a message, as in "rows 3, 7"."""
-    return f"{'rows' if len(rows) > 1 else 'row'} {name_some(rows, count)}"
+    return f"{'rows' if len(rows) > 1 else 'row'} {format_items(rows, count)}"
 
 
-def name_some(items: Sequence[object] | np.ndarray, count: int | None = None) -> str:
+def format_items(items: Sequence[object] | np.ndarray, count: int | None = None) -> str:
     """List the first few items, and how many more there are of `count` (default: all items)."""
     rest = (count or len(items)) - NAMED
     return ", ".join(map(str, items[:NAMED])) + (f" and {rest:,} more" if rest > 0 else "")

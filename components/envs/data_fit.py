@@ -3,7 +3,7 @@
 import numpy as np
 
 from offbeat.components.data.dataset import OfflineDataset
-from offbeat.components.data.log import name_rows
+from offbeat.components.data.log import format_rows
 from offbeat.components.envs.mazes import MAZES
 from offbeat.components.envs.spaces import Spaces
 from offbeat.components.envs.tasks import BENCHMARKS, TASKS, find_task
@@ -49,8 +49,8 @@ def describe_actions_outside(dataset: OfflineDataset, name: str, spaces: Spaces)
         return [
             f"The action in column '{label}' runs from {column.min():g} to {column.max():g}, and "
             f"{name} takes {low[index]:g} to {high[index]:g} "
-            f"({name_rows(dataset.source_rows[outside])}). Convert it to the simulator's units, or "
-            "clip it as the simulator did. If the simulator's limits are wrong, set "
+            f"({format_rows(dataset.source_rows[outside])}). Convert it to the simulator's units, "
+            "or clip it as the simulator did. If the simulator's limits are wrong, set "
             "data.action_low and data.action_high."
         ]
     return []

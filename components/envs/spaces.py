@@ -38,10 +38,10 @@ def make_simulator(task: Task, **options: Any) -> gymnasium.Env[Any, Any]:
     except Exception as error:  # third-party code may raise anything
         cause = f"{type(error).__name__}: {error}".removesuffix(": ").removesuffix(".")
         raise SettingError(f"Gymnasium cannot make {task.simulator} ({cause}).") from None
-    return with_vectors(env) if task.spec else env
+    return flatten_spaces(env) if task.spec else env
 
 
-def make_drawing_simulator(task: Task, **options: Any) -> gymnasium.Env[Any, Any]:
+def make_rendering_simulator(task: Task, **options: Any) -> gymnasium.Env[Any, Any]:
     """Make a task's environment with `render_mode="rgb_array"`, or refuse if it has none."""
     with make_simulator(task) as plain:
         if "rgb_array" not in plain.metadata.get("render_modes", ()):
@@ -51,7 +51,7 @@ def make_drawing_simulator(task: Task, **options: Any) -> gymnasium.Env[Any, Any
     return make_simulator(task, render_mode="rgb_array", **options)
 
 
-def with_vectors(
+def flatten_spaces(
     env: gymnasium.Env[Any, Any], names: Sequence[str] | None = None
 ) -> gymnasium.Env[Any, Any]:
     """Wrap an environment so that its observations and actions are flat vectors.
@@ -94,10 +94,10 @@ def with_vectors(
 def spaces_of(task: Task, *, for_scoring: bool = False) -> Spaces:
     """Return the spaces of a task's simulator, which must be vectors with bounded actions.
 
-    With `for_scoring`, actions may be unbounded, and any space that `with_vectors` flattens passes.
+    With `for_scoring`, actions may be unbounded, and any space `flatten_spaces` takes passes.
     """
     with make_simulator(task) as simulator:
-        env = with_vectors(simulator) if for_scoring else simulator
+        env = flatten_spaces(simulator) if for_scoring else simulator
         observations: Any = env.observation_space
         actions: Any = env.action_space
     if not (

@@ -16,7 +16,7 @@ Function = Callable[[TensorDictBase], TensorDictBase]
 logger = logging.getLogger(__name__)
 
 
-class Replayed:
+class CudaGraphFunction:
     """A wrapper that captures `function` as a CUDA graph after a warm-up, and then replays it.
 
     The function must have fixed shapes, keep its state in tensors that it changes in place, and

@@ -6,7 +6,7 @@ from torch.nn.functional import huber_loss
 from torchrl.objectives import LossModule
 
 from offbeat.components.modules.recurrent import RecurrentQNetwork
-from offbeat.components.objectives.tapes import masked_mean, swapping, target_successors
+from offbeat.components.objectives.tapes import masked_mean, target_successors, use_head_params
 
 
 class RecurrentDQNLoss(LossModule):
@@ -46,7 +46,7 @@ class RecurrentDQNLoss(LossModule):
             )
             target_params = self.target_value_network_params
             next_features = target_successors(network.encoder, target_params, tape)
-            with swapping(network.head, target_params):
+            with use_head_params(network.head, target_params):
                 next_q = (network.values(next_features) * next_action).sum(-1)
             not_terminated = 1 - tape["next", "terminated"][:, 0].to(q.dtype)
             target = tape["next", "reward"][:, 0] + self.gamma * not_terminated * next_q

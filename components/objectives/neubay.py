@@ -15,7 +15,7 @@ from torchrl.objectives import LossModule
 
 from offbeat.components.errors import SettingError
 from offbeat.components.modules.recurrent import RecurrentActor, RecurrentCritic
-from offbeat.components.objectives.tapes import masked_mean, swapping, target_successors
+from offbeat.components.objectives.tapes import masked_mean, target_successors, use_head_params
 
 POLICY, NEXT_POLICY = "actor_head", "next_actor_head"  # the keys that `with_policy` adds
 
@@ -134,7 +134,7 @@ class NEUBAYLoss(LossModule):
         with torch.no_grad():
             features = critic.encoder(tape)
         action, log_prob = self.actor.draw(self._policy(tape))
-        with swapping(critic.head, self.qvalue_network_params.detach()):
+        with use_head_params(critic.head, self.qvalue_network_params.detach()):
             value = critic.values(features, action).mean(0)
         alpha, entropy = self.log_alpha.exp(), -log_prob.detach()
         return TensorDict(
@@ -152,7 +152,7 @@ class NEUBAYLoss(LossModule):
         target_params = self.target_qvalue_network_params
         next_features = target_successors(critic.encoder, target_params, tape)
         heads = torch.rand(critic.count, device=next_action.device).topk(self.sampled_heads).indices
-        with swapping(critic.head, target_params):
+        with use_head_params(critic.head, target_params):
             min_q = critic.values(next_features, next_action, heads).amin(0)
         not_terminated = 1 - tape["next", keys.terminated][:, 0].to(min_q.dtype)
         soft_value = min_q - self.log_alpha.exp() * log_prob

@@ -25,7 +25,7 @@ def target_successors(
     return successors(encoder, weights["encoder"], tape)
 
 
-def swapping(head: torch.nn.Module, weights: TensorDictBase) -> Any:
+def use_head_params(head: torch.nn.Module, weights: TensorDictBase) -> Any:
     """Return a context in which `head` uses `weights["head"]`. The encoder is unchanged."""
     return weights["head"].to_module(head, preserve_module_state=False)
 

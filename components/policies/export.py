@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from offbeat.components.errors import SettingError, needs_extra
-from offbeat.components.files import write_whole
+from offbeat.components.files import write_atomic
 from offbeat.components.policies.policy import LABELS, Policy
 from offbeat.components.policies.recurrent_policy import RecurrentPolicy
 
@@ -116,7 +116,7 @@ def export_policy(policy: Policy | RecurrentPolicy, path: str | os.PathLike[str]
     } | {label: getattr(policy, label) for label in LABELS}
     content = serialise(program, metadata)
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_whole(path, content)
+    write_atomic(path, content)
     return metadata
 
 

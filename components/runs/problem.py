@@ -11,7 +11,7 @@ from offbeat.components.analysis.jumps import describe_jumps
 from offbeat.components.data import MINARI
 from offbeat.components.data.dataset import OfflineDataset
 from offbeat.components.data.episodes import history_ends, steps_since
-from offbeat.components.data.log import name_some
+from offbeat.components.data.log import format_items
 from offbeat.components.data.rewards import why_rewards_cannot_rank
 from offbeat.components.envs.data_fit import check_data_fits, describe_actions_outside
 from offbeat.components.envs.spaces import Spaces, logged_levels, logged_spaces, spaces_of
@@ -127,7 +127,7 @@ class Problem:
 
     def _describe_action(self, place: int) -> str:
         if levels := self._levels[place]:
-            return "only " + name_some([f"{level:g}" for level in levels])
+            return "only " + format_items([f"{level:g}" for level in levels])
         limits = f"{self.spaces.action_low[place]:g} to {self.spaces.action_high[place]:g}"
         return f"{limits}, whole" if self._whole[place] else limits
 

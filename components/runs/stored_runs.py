@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from offbeat.components.errors import DamageError, DataError
-from offbeat.components.files import write_whole
+from offbeat.components.files import write_atomic
 from offbeat.components.policies.policy import POLICY_FILE
 from offbeat.components.policies.policy_file import load_policy
 from offbeat.components.policies.scalers import Scalers
@@ -47,7 +47,7 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
 def write_config(run: Path, config: dict[str, Any]) -> None:
     """Write `config.yaml`, under a comment that holds its checksum."""
     settings = yaml.safe_dump(config, sort_keys=False).encode()
-    write_whole(run / "config.yaml", _checksum_line(settings) + b"\n" + settings)
+    write_atomic(run / "config.yaml", _checksum_line(settings) + b"\n" + settings)
 
 
 def _checksum_line(settings: bytes) -> bytes:

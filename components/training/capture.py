@@ -10,7 +10,7 @@ from torchrl.trainers import OptimizationStepper
 
 from offbeat.components.data.batches import Batches
 from offbeat.components.errors import SettingError
-from offbeat.components.kernels.cuda_graphs import Replayed
+from offbeat.components.kernels.cuda_graphs import CudaGraphFunction
 from offbeat.components.training.stepper import PhasedStepper
 
 
@@ -31,7 +31,7 @@ class CapturedStepper(OptimizationStepper):
         if any(phase.every > 1 for phase in stepper.phases):
             raise SettingError("A graph runs every phase at every update. Set capture=False.")
         self.stepper, self._batches = stepper, batches
-        self._replayed: Replayed | None = None
+        self._replayed: CudaGraphFunction | None = None
 
     def step(self, trainer: Any, sub_batch: TensorDictBase) -> TensorDictBase:
         if self._replayed is None:
@@ -39,7 +39,9 @@ class CapturedStepper(OptimizationStepper):
             if device.type == "cuda":
                 self._make_capturable()
             generators = [self._batches.generator] if self._batches else []
-            self._replayed = Replayed(self._update, device, generators, self.stepper.loss.zero_grad)
+            self._replayed = CudaGraphFunction(
+                self._update, device, generators, self.stepper.loss.zero_grad
+            )
         return self._replayed(sub_batch)
 
     def _make_capturable(self) -> None:

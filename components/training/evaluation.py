@@ -16,10 +16,10 @@ from torchrl.collectors import Evaluator
 
 from offbeat.components.envs.simulator import as_torchrl
 from offbeat.components.envs.spaces import (
-    make_drawing_simulator,
+    flatten_spaces,
+    make_rendering_simulator,
     make_simulator,
     spaces_of,
-    with_vectors,
 )
 from offbeat.components.envs.tasks import find_task
 from offbeat.components.envs.video import filming
@@ -69,11 +69,11 @@ class Evaluation:
         all_gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
         # The Evaluator seeds the GPUs too, so fork the random state of those in use.
         gpus = [gpu for gpu in all_gpus if torch.cuda.memory_reserved(gpu)]
-        make = make_drawing_simulator if video else make_simulator
+        make = make_rendering_simulator if video else make_simulator
         simulator = make(self._task, max_episode_steps=self.step_limit)
         camera = filming(simulator, Path(video).expanduser()) if video else nullcontext(simulator)
         with torch.random.fork_rng(devices=gpus), torch.no_grad(), simulator, camera as filmed:
-            env = with_vectors(filmed, getattr(policy, "observation_names", None))
+            env = flatten_spaces(filmed, getattr(policy, "observation_names", None))
             returns, lengths = np.array(
                 list(play(env, copy.deepcopy(policy).cpu().eval())), float
             ).T

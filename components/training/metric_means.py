@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 
-class Averages:
+class MetricMeans:
     """Running means of metrics. The sums stay on their device, so `add` never synchronises."""
 
     def __init__(self) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 from torchrl.record.loggers import CSVLogger, Logger, TensorboardLogger, WandbLogger
 
 from offbeat.components.errors import DataError, OffbeatError, SettingError, needs_extra
-from offbeat.components.files import write_whole
+from offbeat.components.files import write_atomic
 
 LOGGERS = ("csv", "tensorboard", "wandb")
 ROW = re.compile(r"(\d{1,18}),-?(\d+(\.\d+)?(e[-+]\d+)?|inf|nan)")
@@ -76,7 +76,7 @@ def _drop_rows(table: Path, first_step: int) -> None:
     """Keep only the complete rows that come before `first_step`."""
     *rows, _unfinished = table.read_text("ascii", errors="replace").split("\n")
     valid = [row for row in rows if (match := ROW.fullmatch(row)) and int(match[1]) < first_step]
-    write_whole(table, "".join(f"{row}\n" for row in valid))
+    write_atomic(table, "".join(f"{row}\n" for row in valid))
 
 
 class _ResumedTensorboard(TensorboardLogger):
@@ -125,4 +125,4 @@ class _ResumedWandb(WandbLogger):
     def log_metrics(self, metrics: dict[str, float], step: int) -> None:
         if step > self._last_step:
             self.experiment.log(metrics, step=step, commit=True)
-            write_whole(self._progress, f"{self.id} {step}")
+            write_atomic(self._progress, f"{self.id} {step}")

@@ -10,7 +10,7 @@ from typing import Any, Self
 from filelock import FileLock, Timeout
 
 from offbeat.components.errors import DamageError, OffbeatError, SettingError
-from offbeat.components.files import check_version, verified, with_checksum, write_whole
+from offbeat.components.files import check_version, verified, with_checksum, write_atomic
 from offbeat.components.policies.policy import POLICY_FILE, SavablePolicy
 
 FORMAT_VERSION = 1
@@ -127,7 +127,7 @@ class RunFolder:
         self.snapshots.mkdir(exist_ok=True)
         policy.save(self.path / POLICY_FILE)
         if not self.snapshot(updates).exists():
-            write_whole(self.snapshot(updates), (self.path / POLICY_FILE).read_bytes())
+            write_atomic(self.snapshot(updates), (self.path / POLICY_FILE).read_bytes())
 
     def snapshot(self, updates: int) -> Path:
         """Return the path of the policy saved after `updates` updates."""
@@ -158,7 +158,7 @@ class RunFolder:
 
 def _write(path: Path, content: Mapping[str, Any]) -> None:
     stored = with_checksum({"format": FORMAT_VERSION, **content})
-    write_whole(path, json.dumps(stored, indent=2) + "\n")
+    write_atomic(path, json.dumps(stored, indent=2) + "\n")
 
 
 def _read(path: Path) -> dict[str, Any]:

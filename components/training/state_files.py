@@ -10,7 +10,7 @@ import torch
 from torchrl.checkpoint import CheckpointAdapter
 
 from offbeat.components.errors import NonFiniteError
-from offbeat.components.files import verified, with_checksum, write_whole
+from offbeat.components.files import verified, with_checksum, write_atomic
 
 
 class SafeStateAdapter(CheckpointAdapter):
@@ -26,9 +26,9 @@ class SafeStateAdapter(CheckpointAdapter):
             raise NonFiniteError("The weights or the optimiser's state are no longer finite.")
         payload = safetensors.torch.save(tensors)
         path.mkdir(parents=True, exist_ok=True)
-        write_whole(path / "tensors.safetensors", payload)
+        write_atomic(path / "tensors.safetensors", payload)
         described = with_checksum({"crc32": zlib.crc32(payload), "state": tree})
-        write_whole(path / "state.json", json.dumps(described))
+        write_atomic(path / "state.json", json.dumps(described))
 
     def load(self, component: Any, path: Path, **_: Any) -> None:
         stored = verified(json.loads((path / "state.json").read_bytes()))

@@ -22,7 +22,7 @@ from offbeat.components.policies.policy import SavablePolicy
 from offbeat.components.progress import progress_bar
 from offbeat.components.training.capture import CapturedStepper
 from offbeat.components.training.checkpoints import Checkpoints
-from offbeat.components.training.metric_means import Averages
+from offbeat.components.training.metric_means import MetricMeans
 from offbeat.components.training.metrics import MetricLog, check_logger
 from offbeat.components.training.random_state import RandomState
 from offbeat.components.training.run_folder import RunFolder
@@ -129,7 +129,7 @@ class OfflineTrainer(Trainer):
         self.policy, self.evaluation, self.every, self.folder = policy, evaluation, every, folder
         self.latest: dict[str, float] = {}
         self._log_kind, self._config, self._show_progress = logger, config or {}, progress
-        self._batches, self._averages, self._watch = batches, Averages(), watch
+        self._batches, self._averages, self._watch = batches, MetricMeans(), watch
         self._checkpoints: Checkpoints | None = None
         self._metric_log: MetricLog | None = None
         self._saved = 0

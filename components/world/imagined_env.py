@@ -19,7 +19,7 @@ from torchrl.modules import RandomPolicy
 
 from offbeat.components.data.episodes import history_ends, is_first_attempt, steps_since
 from offbeat.components.world.ensemble import WorldEnsemble
-from offbeat.components.world.termination import Rule, judge, require_rule, rule_for_device
+from offbeat.components.world.termination import Rule, apply_rule, require_rule, rule_for_device
 
 AnyPolicy = Callable[[TensorDictBase], TensorDictBase]
 AnyReward = Callable[[TensorDictBase], Tensor]
@@ -159,7 +159,7 @@ class ImaginedEnv(ModelBasedEnvBase):
         ending.masked_fill_(step_count >= self.step_limit, Ending.STEP_LIMIT)
         if self.terminates is not None:
             sample["next", "observation"] = observation
-            ending.masked_fill_(judge(self.terminates, sample), Ending.TERMINATED)
+            ending.masked_fill_(apply_rule(self.terminates, sample), Ending.TERMINATED)
         ending.masked_fill_(~finite, Ending.NON_FINITE)
         done, terminated = ending != Ending.NONE, ending == Ending.TERMINATED
         if self.terminal_reward is not None:

@@ -12,7 +12,7 @@ from torch import Tensor
 from torchrl.envs import ExplorationType, set_exploration_type, step_mdp
 from torchrl.modules import RandomPolicy
 
-from offbeat.components.kernels.cuda_graphs import Replayed
+from offbeat.components.kernels.cuda_graphs import CudaGraphFunction
 from offbeat.components.world.imagined_env import AnyPolicy, Ending, ImaginedEnv
 
 STEPS_BETWEEN_LOOKS = 16  # between checks that all rollouts have ended, which stall a GPU
@@ -81,7 +81,7 @@ class UnrollCaptured:
     """
 
     def __init__(self) -> None:
-        self._step: Replayed | None = None
+        self._step: CudaGraphFunction | None = None
 
     def __call__(self, env: ImaginedEnv, policy: AnyPolicy, state: TensorDictBase) -> Steps:
         def step(state: TensorDictBase) -> TensorDictBase:
@@ -90,7 +90,7 @@ class UnrollCaptured:
             stored = acted.select(*STORED, ("next", "ending"))
             return TensorDict(stored=stored, state=step_mdp(acted), batch_size=state.batch_size)
 
-        self._step = self._step or Replayed(step, env.device)
+        self._step = self._step or CudaGraphFunction(step, env.device)
         outcome = step(state)  # not captured: it adds the policy's memory to the state
         steps, finished = [outcome["stored"]], outcome["stored", "next", "ending"] != Ending.NONE
         while len(steps) % STEPS_BETWEEN_LOOKS or not finished.all():

@@ -74,7 +74,7 @@ def termination_rule(name: str) -> Rule | None:
     )
 
 
-def judge(rule: Rule, steps: TensorDictBase) -> Tensor:
+def apply_rule(rule: Rule, steps: TensorDictBase) -> Tensor:
     """Return the termination flags [..., 1] of steps that hold (s, a, s′), according to `rule`."""
     next_observation = steps["next", "observation"]
     rows = next_observation.reshape(-1, next_observation.shape[-1])
@@ -142,7 +142,8 @@ class Agreement:
 
     @classmethod
     def measure(cls, rule: Rule, transitions: TensorDictBase) -> Self:
-        fires = torch.cat([judge(rule, block) for block in transitions.split(BLOCK_ROWS)])[:, 0]
+        blocks = transitions.split(BLOCK_ROWS)
+        fires = torch.cat([apply_rule(rule, block) for block in blocks])[:, 0]
         flags = transitions["next", "terminated"][:, 0]
         unknown = ~transitions.get(("next", "observed"), flags[:, None])[:, 0] & flags
         next_observation = transitions["next", "observation"][unknown]

@@ -10,7 +10,7 @@ from typing import Any
 
 from offbeat.components import find_task, load_dataset, profile_dataset
 from offbeat.components.analysis.profile.figure import draw_profile
-from offbeat.components.data.log import name_rows
+from offbeat.components.data.log import format_rows
 from offbeat.components.runs.problem import Problem, find_simulator
 from offbeat.components.runs.user_code import import_simulator
 from offbeat.pipelines.commands.console import console
@@ -91,7 +91,9 @@ def _describe(profile: dict[str, Any]) -> Iterator[str]:
 
 
 def _describe_rows(found: dict[str, Any], what: str) -> str:
-    return f"{what} after {name_rows(found['rows'], found['count'])}" if found["count"] else "none"
+    return (
+        f"{what} after {format_rows(found['rows'], found['count'])}" if found["count"] else "none"
+    )
 
 
 def _column_table(columns: list[dict[str, Any]]) -> Iterator[str]:

@@ -8,7 +8,7 @@ import torch
 from tensordict import TensorDict
 from torch.torch_version import TorchVersion
 
-from offbeat.components.kernels.cuda_graphs import WARM_UP, Recorder, Replayed
+from offbeat.components.kernels.cuda_graphs import WARM_UP, CudaGraphFunction, Recorder
 
 
 class FakeGraph:
@@ -74,7 +74,7 @@ def test_a_gpu_draws_again_after_a_failed_recording(caplog):
         total = torch.rand((), device=device) + torch.rand((), device=device, generator=generator)
         return TensorDict(total=torch.tensor(total.item()))
 
-    replayed = Replayed(draw_and_read, device, [generator])
+    replayed = CudaGraphFunction(draw_and_read, device, [generator])
     totals = {replayed(TensorDict())["total"].item() for _ in range(WARM_UP + 3)}
     assert len(totals) == WARM_UP + 3
     assert "no CUDA graph" in caplog.text

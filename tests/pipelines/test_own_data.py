@@ -14,7 +14,7 @@ from gymnasium.spaces import Box, Dict, MultiDiscrete
 
 from helpers import ROOT, TINY, TINY_NEUBAY, offbeat, python
 from offbeat import OffbeatError, load_policy
-from offbeat.components.envs.spaces import with_vectors
+from offbeat.components.envs.spaces import flatten_spaces
 
 SMALL = {"swdg": TINY[2:], "neubay": (*TINY_NEUBAY[2:], "world.lr=0.02", "world.max_epochs=4")}
 TANK = ROOT / "examples" / "tank.py"
@@ -146,11 +146,11 @@ def test_a_simulators_dictionary_is_read_in_the_order_of_the_columns():
         def step(self, action):
             return self.reset()[0], 0, False, False, {"action": action}
 
-    env = with_vectors(Switches(), ["obs_level_0", "obs_level_1", "Flow"])
+    env = flatten_spaces(Switches(), ["obs_level_0", "obs_level_1", "Flow"])
     assert env.reset()[0].tolist() == [1, 2, 5]
     assert env.step(np.array([0.6, 9.0]))[-1]["action"].tolist() == [1, 7]
     with pytest.raises(OffbeatError, match="which is which"):
-        with_vectors(Switches(), ["obs_0", "obs_1", "obs_2"])
+        flatten_spaces(Switches(), ["obs_0", "obs_1", "obs_2"])
 
 
 @pytest.mark.parametrize(

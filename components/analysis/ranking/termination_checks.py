@@ -6,7 +6,7 @@ from tensordict import TensorDictBase
 from offbeat.components.data.episodes import history_ends, steps_since
 from offbeat.components.world.ensemble import WorldEnsemble
 from offbeat.components.world.terminal_models import LearnedTermination
-from offbeat.components.world.termination import Agreement, Rule, judge
+from offbeat.components.world.termination import Agreement, Rule, apply_rule
 
 MAY_MISS = 0.5  # the share of logged terminations that a rule may miss
 MAY_CUT = 0.25  # the share of logged episodes that it may end early
@@ -63,15 +63,15 @@ def _miss_rate(transitions: TensorDictBase, rule: Rule, world: WorldEnsemble) ->
             return 1.0
         with torch.enable_grad():
             refitted = LearnedTermination(training)
-        return 1 - judge(refitted, held_out).double().mean().item()
+        return 1 - apply_rule(refitted, held_out).double().mean().item()
 
     rows = transitions[terminated][:: int(terminated.sum()) // CHECKED + 1]
-    detected, observed = judge(rule, rows), rows.get(("next", "observed"), None)
+    detected, observed = apply_rule(rule, rows), rows.get(("next", "observed"), None)
     if observed is not None and not observed.all():
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
             for draw in range(DRAWS):
                 member = torch.full((len(rows), 1), draw % world.count)
                 imagined = world(rows.select("observation", "action").set("member", member))
-                detected |= judge(rule, imagined) & ~observed
+                detected |= apply_rule(rule, imagined) & ~observed
     return 1 - detected.double().mean().item()

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from offbeat.components.errors import DataError
-from offbeat.components.files import check_version, write_whole
+from offbeat.components.files import check_version, write_atomic
 
 FORMAT_VERSION = 2
 WHAT = "offbeat_runs"
@@ -50,7 +50,7 @@ class RunRecord:
 def save_records(path: Path, records: Iterable[RunRecord]) -> None:
     """Write the records as JSON, one run per line."""
     runs = ",\n".join(json.dumps(asdict(record), separators=(",", ":")) for record in records)
-    write_whole(path, f'{{"{WHAT}": {FORMAT_VERSION}, "runs": [\n{runs}\n]}}\n')
+    write_atomic(path, f'{{"{WHAT}": {FORMAT_VERSION}, "runs": [\n{runs}\n]}}\n')
 
 
 def load_records(path: Path) -> list[RunRecord]:

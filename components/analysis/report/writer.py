@@ -15,7 +15,7 @@ from offbeat.components.analysis.report.groups import group_runs
 from offbeat.components.analysis.report.records import RunRecord, load_records, save_records
 from offbeat.components.analysis.report.tables import report_tables
 from offbeat.components.errors import SettingError
-from offbeat.components.files import write_whole
+from offbeat.components.files import write_atomic
 
 PAGE, RECORDS = "report.html", "runs.json"
 FOR_PAPERS = ("scores", "across", "variants")
@@ -47,7 +47,7 @@ def write_report(records: Sequence[RunRecord], folder: Path) -> dict[str, Table]
         if re.fullmatch(r"curves-\d+", stale.stem):
             stale.unlink()
     for name, text in content.items():
-        write_whole(folder / name, text)
+        write_atomic(folder / name, text)
     return tables
 
 

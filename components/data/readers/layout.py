@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 from functools import lru_cache
 from typing import Any, Self
 
-from offbeat.components.data.log import name_some
+from offbeat.components.data.log import format_items
 from offbeat.components.errors import DataError, SettingError
 
 Choice = str | Sequence[str] | None
@@ -152,8 +152,8 @@ def match_keys(names: Sequence[str], keys: Sequence[str]) -> list[str]:
     ordered = list(dict.fromkeys(ordered))
     if len(ordered) < len(keys) > 1:
         raise SettingError(
-            f"The simulator observes {', '.join(keys)}, and the columns {name_some(names)} do not "
-            "say which is which. End each column's name with its key, or flatten the simulator."
+            f"The simulator observes {', '.join(keys)}, and the columns {format_items(names)} do "
+            "not say which is which. End each column's name with its key, or flatten the simulator."
         )
     return ordered or list(keys)
 
@@ -193,7 +193,7 @@ def _default_columns(role: str, header: Sequence[str]) -> list[str]:
         if unclear:
             raise DataError(
                 f"it is not clear whether column '{unclear[0]}' is among the {role}, which may be "
-                f"{name_some(found)}. List them with data.columns.{role}=[NAME,...]."
+                f"{format_items(found)}. List them with data.columns.{role}=[NAME,...]."
             )
     return found
 

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from offbeat.components.data.columns import VECTORS
-from offbeat.components.data.log import Log, name_rows, name_some
+from offbeat.components.data.log import Log, format_items, format_rows
 from offbeat.components.data.readers.layout import Roles, natural_key
 from offbeat.components.data.readers.table import Table
 from offbeat.components.errors import DataError
@@ -21,7 +21,7 @@ def read_episodes(table: Table, roles: Roles) -> Log:
     is_last = np.append(episode[1:] != episode[:-1], True)
     log = _read_values(table, roles, order, is_last | (not roles["episode"]))
     if roles["ignored"]:
-        log.notes.append(f"Columns that are not used: {name_some(roles['ignored'])}.")
+        log.notes.append(f"Columns that are not used: {format_items(roles['ignored'])}.")
 
     repeats = np.diff(step) == 0 if roles["step"] else _find_duplicates(log, ~is_last[:-1])
     selected = _drop_duplicates(log, roles, repeats & ~is_last[:-1])
@@ -133,8 +133,8 @@ def _find_duplicates(log: Log, same_episode: np.ndarray) -> np.ndarray:
     if repeats.sum() <= max(1, MAX_DUPLICATE_SHARE * len(repeats)):
         return repeats
     log.notes.append(
-        f"The row before is repeated exactly in {name_rows(columns['rows'][1:][repeats])}. So many "
-        "are taken for a plant at rest. If they are duplicates, add a step column."
+        f"The row before is repeated exactly in {format_rows(columns['rows'][1:][repeats])}. So "
+        "many are taken for a plant at rest. If they are duplicates, add a step column."
     )
     return np.zeros_like(repeats)
 
@@ -160,7 +160,7 @@ def _drop_duplicates(log: Log, roles: Roles, repeats: np.ndarray) -> np.ndarray 
                 "or if they are of different episodes, give each episode its own name."
             )
     log.dropped["duplicate"] = len(first)
-    log.notes.append(f"Duplicated steps are dropped: {name_rows(rows[first + 1])}.")
+    log.notes.append(f"Duplicated steps are dropped: {format_rows(rows[first + 1])}.")
     selected = np.append(True, ~repeats)
     for name in columns:
         columns[name] = columns[name][selected]
@@ -181,7 +181,7 @@ def _find_gaps(log: Log, name: str, strides: np.ndarray, same_episode: np.ndarra
     if stride != 1:
         log.notes.append(f"One step is {stride:g} in column '{name}'.")
     if gaps.any():
-        where = name_rows(log.columns["rows"][gaps])
+        where = format_rows(log.columns["rows"][gaps])
         log.notes.append(f"Steps are missing or uneven, so episodes are cut after {where}.")
     return gaps
 
@@ -195,7 +195,7 @@ def _mark_episode_ends(log: Log, is_last: np.ndarray, gaps: np.ndarray, has_name
     terminals &= ~closing
     flagged = terminals | columns["timeouts"]
     if (early := flagged & ~is_last & ~before_closing).any() and has_names:
-        where = name_rows(columns["rows"][early])
+        where = format_rows(columns["rows"][early])
         log.notes.append(
             f"An episode goes on after it has ended, so a new one begins after {where}."
         )

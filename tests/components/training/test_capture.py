@@ -12,7 +12,7 @@ from torchrl.objectives import HardUpdate
 from graph_twin import act_as_a_gpu
 from helpers import random_batch
 from offbeat import components as parts
-from offbeat.components.kernels.cuda_graphs import Replayed
+from offbeat.components.kernels.cuda_graphs import CudaGraphFunction
 from offbeat.components.world.rollouts import UnrollCaptured
 from offbeat.components.world.terminal_models import TerminalReward
 from offbeat.pipelines import NEUBAY, SWDG
@@ -132,7 +132,9 @@ def test_a_cpu_runs_it_plainly():
 def test_what_cannot_be_recorded_runs_as_it_is(monkeypatch, caplog):
     act_as_a_gpu(monkeypatch)
     count = torch.zeros(())
-    counting = Replayed(lambda _: TensorDict(seen=torch.tensor(count.add_(1).item())), count.device)
+    counting = CudaGraphFunction(
+        lambda _: TensorDict(seen=torch.tensor(count.add_(1).item())), count.device
+    )
     with caplog.at_level(logging.WARNING):
         assert [counting(TensorDict())["seen"].item() for _ in range(6)] == [1, 2, 3, 4, 5, 6]
     assert "no CUDA graph" in caplog.text
@@ -176,7 +178,7 @@ def test_a_numpy_termination_rule_runs_on_the_host_with_no_graph(device, monkeyp
 def test_the_twin_catches_a_count_that_is_kept_in_python(monkeypatch):
     act_as_a_gpu(monkeypatch)
     counts = iter(range(9))
-    counting = Replayed(
+    counting = CudaGraphFunction(
         lambda _: TensorDict(seen=torch.zeros(()) + next(counts)), torch.device("cpu")
     )
     assert [counting(TensorDict())["seen"].item() for _ in range(6)] == [0, 1, 2, 3, 3, 3]

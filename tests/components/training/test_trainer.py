@@ -96,7 +96,7 @@ def test_a_full_disk_keeps_the_last_whole_checkpoint(tmp_path, whole):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(OSError, match="No space"):
-        train(tmp_path, at={6: lambda _: patch.setattr(state_files, "write_whole", full)})
+        train(tmp_path, at={6: lambda _: patch.setattr(state_files, "write_atomic", full)})
     assert checkpoints(tmp_path) == [4]
     assert (train(tmp_path), metric_rows(tmp_path)) == whole
 

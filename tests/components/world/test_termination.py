@@ -14,7 +14,7 @@ from offbeat.components import (
     termination_rule,
 )
 from offbeat.components.world.terminal_models import TerminalReward
-from offbeat.components.world.termination import judge
+from offbeat.components.world.termination import apply_rule
 
 
 @pytest.mark.parametrize("task", ["Hopper-v3-low", "Walker2d-v3-low", "pen-human-v1"])
@@ -90,7 +90,7 @@ def test_a_terminal_step_that_the_world_never_saw_pays_as_the_logged_ones_did():
     env = ImaginedEnv(world, logged, [-2.0], [2.0], step_limit=1000, **options)
     step = env.rand_step(env.reset(TensorDict(batch_size=[300])))
     terminated = step["next", "terminated"]
-    assert torch.equal(terminated, judge(rule, step))
+    assert torch.equal(terminated, apply_rule(rule, step))
     is_logged = torch.isin(step["next", "reward"], torch.tensor([-50, 20]))
     assert terminated.any()
     assert torch.equal(is_logged, terminated)
