@@ -23,14 +23,14 @@ class WindowedTD3BCLoss(LossModule):
         super().__init__()
         self.actor, self.alpha = actor, alpha
         self.convert_to_functional(critics, "critics", create_target_params=True)
-        self.value_estimator = parts.DelayedMinEstimator(critics, gamma=0.99)
+        self.estimator = parts.DelayedMinEstimator(critics, gamma=0.99)
 
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
         batch = batch.copy()
         action = self.actor(batch["next"])["action"]
         noise = (0.2 * torch.randn_like(action)).clamp(-0.5, 0.5)
         batch["next", "action"] = (action + noise).clamp(-1, 1)
-        target = self.value_estimator.value_estimate(batch, self.target_critics_params)  # [B, 1]
+        target = self.estimator.value_estimate(batch, self.target_critics_params)  # [B, 1]
         q = self.critics(batch)["state_action_value"]  # [B, m, 1]
         loss_critics = (q - target[:, None]).square().sum(1).mean()
 

@@ -27,7 +27,7 @@ class SWDGLoss(LossModule):
     serves all three. Stepping the window is the caller's job.
 
     For prioritised replay, it writes each row's largest squared TD error into the batch as
-    `td_error`, and weighs the critics' errors by `priority_weight` if the batch has that.
+    `td_error`, and weighs the rows of each loss by `priority_weight` if the batch has that.
 
     Args:
         actor: any TorchRL probabilistic actor whose distribution has `rsample`.
@@ -130,10 +130,10 @@ class SWDGLoss(LossModule):
         if self.anchor is not None:  # on the mean, or it would fight the entropy term over σ
             logged = tensordict[self.tensor_keys.action]
             extra["loss_anchor"] = self.anchor(policy.deterministic_sample, logged)
-        loss_actor = (alpha * log_prob - self.qvalue_network.minimum(acted)).mean()
+        loss_actor = self._mean(alpha * log_prob - self.qvalue_network.minimum(acted), tensordict)
 
         # The temperature minimises −log α · (log π(ã|s) + target entropy).
-        entropy = -log_prob.detach().mean()
+        entropy = -self._mean(log_prob.detach(), tensordict)
         wanted = -action.shape[-1] if self.target_entropy is None else self.target_entropy
         return TensorDict(
             loss_qvalue=loss_qvalue,
@@ -188,8 +188,10 @@ class SWDGLoss(LossModule):
             spread = diversity(action_gradients)
         errors = (value - target[..., None, :]).square()  # [..., m, 1]
         batch.set(self.tensor_keys.priority, errors.detach().amax((-2, -1)))
-        row_errors = errors.sum(-2)
-        if (weight := batch.get(self.tensor_keys.priority_weight, None)) is not None:
-            weight = weight.reshape_as(row_errors)
-            row_errors = row_errors * weight / weight.mean()  # a weighted mean, as in TorchRL
-        return row_errors.mean() + self.eta * spread, value, spread
+        return self._mean(errors.sum(-2), batch) + self.eta * spread, value, spread
+
+    def _mean(self, rows: Tensor, batch: TensorDictBase) -> Tensor:
+        """The mean over the batch, weighted by its priority weights as in TorchRL's losses."""
+        if (weight := batch.get(self.tensor_keys.priority_weight, None)) is None:
+            return rows.mean()
+        return (rows * weight.reshape_as(rows)).mean() / weight.mean()

@@ -2,6 +2,7 @@
 
 import copy
 from contextlib import suppress
+from typing import TypeVar
 
 import torch
 from tensordict import TensorDict
@@ -12,10 +13,19 @@ from torchrl.envs import ExplorationType, set_exploration_type
 from offbeat.components.errors import SettingError
 from offbeat.components.policies.tracing import Recording, TracedNetwork
 
+Module = TypeVar("Module", bound=nn.Module)
+
 
 def are_same_actions(first: Tensor, second: Tensor) -> bool:
     """Return whether actions in [−1, 1] differ by no more than rounding."""
     return torch.allclose(first, second, rtol=1e-5, atol=1e-6, equal_nan=True)
+
+
+def evaluation_copy(module: Module) -> Module:
+    """Return a copy on the CPU in evaluation mode, even of a module that keeps an activation."""
+    kept = [value for part in module.modules() for value in vars(part).values()]
+    detached = {id(x): x.detach() for x in kept if isinstance(x, Tensor) and not x.is_leaf}
+    return copy.deepcopy(module, detached).cpu().eval()
 
 
 class AnyActor(nn.Module):
@@ -52,7 +62,7 @@ class AnyActor(nn.Module):
         Recording takes a moment, so it is repeated only if the last one no longer gives the
         actor's actions for `observations`, as when a number in its code has changed.
         """
-        frozen = copy.deepcopy(self).cpu().eval()
+        frozen = evaluation_copy(self)
         if self._recording is not None:
             network = self._recording.network(frozen)
             if are_same_actions(network.act(observations, True), frozen.act(observations, True)):

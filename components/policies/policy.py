@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from offbeat.components import devices
 from offbeat.components.errors import DataError, NonFiniteError, SettingError
 from offbeat.components.modules.actor import TanhGaussianActor
-from offbeat.components.policies.any_actor import AnyActor, are_same_actions
+from offbeat.components.policies.any_actor import AnyActor, are_same_actions, evaluation_copy
 from offbeat.components.policies.scalers import Scalers
 from offbeat.components.policies.tracing import TracedNetwork
 from offbeat.components.weights_file import write_weights
@@ -68,7 +68,7 @@ class SavablePolicy(TensorDictModuleBase):
                     loaded = stored.restore(description, tensors)
             except (RuntimeError, LookupError) as error:
                 raise SettingError(UNSTORABLE) from error
-            original = copy.deepcopy(self).cpu().eval()
+            original = evaluation_copy(self)
             original.deterministic = True
             actions = [policy._probe_actions() for policy in (original, loaded)]
         if not are_same_actions(*actions):

@@ -36,7 +36,7 @@ OPERATIONS = frozenset(
     scalar_tensor scaled_dot_product_attention select selu sigmoid sign silu sin sinh slice softmax
     softplus sort split split_with_sizes sqrt square squeeze stack std sub sum sym_size t
     take_along_dim tan tanh to _to_copy topk transpose type_as unbind unflatten uniform unsqueeze
-    var view view_as where zeros zeros_like
+    var view view_as where zeros zeros_like dot mv norm_except_dim vdot _weight_norm
     """.split()  # noqa: SIM905
 )
 ON_SIZES = {name: getattr(operator, name) for name in ("getitem", "add", "sub", "mul", "floordiv")}

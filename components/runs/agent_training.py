@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torchrl.data import ReplayBuffer
+from torchrl.objectives.value import ValueEstimatorBase
 from torchrl.record.loggers import Logger
 
 from offbeat.components.data.replay import ReplayBatches
@@ -20,7 +21,7 @@ from offbeat.components.runs.result import Result
 from offbeat.components.runs.result_file import ResultFile
 from offbeat.components.runs.run import Run
 from offbeat.components.runs.settings import nested
-from offbeat.components.training.health import Health
+from offbeat.components.training.health import Q_OUTPUTS, Health
 from offbeat.components.training.trainer import BatchSource, Intervals, OfflineTrainer
 from offbeat.components.training.weight_average import Averaged
 
@@ -35,6 +36,7 @@ def build_agent(run: Run) -> Agent:
             f"not {type(agent).__name__}."
         )
     _require_trained_actor(agent)
+    agent.stepper.save_buffers_of(agent.actor)
     return agent
 
 
@@ -130,10 +132,11 @@ def _health(run: Run, agent: Agent, batches: BatchSource) -> Health:
     rewards = [*logged, *(getattr(batches, "reward_range", None) or ())]
     log_alpha = getattr(agent.loss, "log_alpha", None)
     alpha = 0.0 if log_alpha is None else log_alpha.detach().exp().max().item()
+    names = [agent.q_outputs] if isinstance(agent.q_outputs, str) else agent.q_outputs
     return Health(
         (min(rewards), max(rewards)),
         _discount(run.algorithm, agent),
-        q_outputs=agent.q_outputs,
+        q_outputs=[name.removeprefix("train/") for name in names],
         bonus=alpha * run.action_size * math.log(2),  # no policy on [−1, 1] has more entropy
         step_limit=getattr(getattr(batches, "env", None), "step_limit", math.inf),
         folder=run.folder,
@@ -142,7 +145,10 @@ def _health(run: Run, agent: Agent, batches: BatchSource) -> Health:
 
 def _discount(algorithm: Algorithm, agent: Agent) -> float:
     """Return γ from the first place that has it, or else 1, under which Q is not watched."""
-    estimator = getattr(agent.loss, "_value_estimator", None)
-    holders = (agent, estimator, agent.loss, algorithm)
-    found = (getattr(holder, "gamma", None) for holder in holders)
-    return next((float(gamma) for gamma in found if gamma is not None), 1.0)
+    estimators = [part for part in agent.loss.modules() if isinstance(part, ValueEstimatorBase)]
+    for holder in (agent, *estimators, agent.loss, algorithm):
+        if (gamma := getattr(holder, "gamma", None)) is not None:
+            return float(gamma)
+    if agent.q_outputs and agent.q_outputs != Q_OUTPUTS:
+        raise SettingError("Q cannot be checked without its discount. Give Agent gamma= as well.")
+    return 1.0

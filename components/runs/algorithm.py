@@ -3,7 +3,7 @@
 import importlib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, fields
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -15,7 +15,7 @@ from offbeat.components.data.dataset import OfflineDataset
 from offbeat.components.errors import SettingError
 from offbeat.components.runs.origin import Origin
 from offbeat.components.runs.sections import Data, Eval, Every, Train
-from offbeat.components.runs.settings import assign, check_ranges, section, setting
+from offbeat.components.runs.settings import assign, check_names, check_ranges, section, setting
 from offbeat.components.training.health import Q_OUTPUTS
 from offbeat.components.training.stepper import PhasedStepper
 from offbeat.components.training.trainer import BatchSource
@@ -31,8 +31,8 @@ class Agent:
     Args:
         actor: becomes the policy. It maps scaled observations to actions in [−1, 1].
         batches: `run.batches()`, any TorchRL replay buffer or another `BatchSource`. It may also
-            be a function that makes one, which `load_agent` then need not call. If that returns
-            None, the run ends without training.
+            be a function that makes one, which `load_agent` then need not call. With None, the
+            run ends without training.
         capture: an update has fixed shapes and reads no value on the host, so a GPU may replay
             it as a CUDA graph.
         q_outputs: the loss's outputs that are Q values, for the health check and the curves.
@@ -47,7 +47,7 @@ class Agent:
 
     actor: nn.Module
     stepper: PhasedStepper
-    batches: BatchSource | ReplayBuffer | Callable[[], BatchSource | ReplayBuffer | None]
+    batches: BatchSource | ReplayBuffer | Callable[[], BatchSource | ReplayBuffer | None] | None
     _: KW_ONLY
     capture: bool = False
     q_outputs: Sequence[str] = Q_OUTPUTS
@@ -96,7 +96,7 @@ class Algorithm:
     origin = Origin()
 
     def build(self, run: "Run") -> Agent:
-        """Return a new, untrained agent. PyTorch's random stream has been seeded."""
+        """Return a new, untrained agent. The global random streams have been seeded."""
         raise SettingError(f"{type(self).__name__} needs a method build(self, run).")
 
     @classmethod
@@ -109,15 +109,23 @@ class Algorithm:
     def check(self) -> None:
         """Refuse values that are out of range. Extend it for those that do not go together."""
         self.require_dataclass()
+        check_names(self)
         check_ranges(self)
 
     @classmethod
     def require_dataclass(cls) -> None:
-        """Refuse a subclass that declares fields without `@dataclass`, which would ignore them."""
+        """Refuse a subclass whose fields lack `@dataclass` or a type, and so would be ignored."""
         if inspect.get_annotations(cls) and "__dataclass_fields__" not in vars(cls):
             raise SettingError(
                 f"Put @dataclass above {cls.__name__}, so that its fields are settings."
             )
+        settings = {spec.name for spec in fields(cls)}
+        for base in (base for base in cls.__mro__ if issubclass(base, Algorithm)):
+            if ignored := settings & vars(base).keys() - inspect.get_annotations(base).keys():
+                raise SettingError(
+                    f"{base.__name__}.{min(ignored)} would be ignored. To change a default, give "
+                    "its type too, as in `alpha: float = 5.0`, in a class with @dataclass."
+                )
 
     def method_name(self) -> str:
         """Return the name under which reports list it."""

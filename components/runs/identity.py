@@ -42,7 +42,8 @@ def identity(algorithm: Algorithm) -> dict[str, Any]:
     cls, origin, settings = type(algorithm), algorithm.origin, flatten(algorithm)
     base, unrelated = origin.base or {}, algorithm.operational() - {"train.updates"}
     overrides = dict(origin.unusual_choices)
-    overrides.pop("algorithm", None)  # `method_name` says it
+    if is_built_in(cls):
+        overrides.pop("algorithm", None)  # `method_name` says it
     is_for_this_data = origin.base_preset and base["data.name"] == settings["data.name"]
     if origin.base_preset == "custom" or (cls.published_presets and not is_for_this_data):
         overrides["preset"] = origin.base_preset or "none"

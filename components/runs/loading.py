@@ -7,8 +7,6 @@ from contextlib import suppress
 from dataclasses import MISSING, fields
 from typing import Any
 
-import torch
-
 from offbeat.components.data.dataset import OfflineDataset, load_dataset
 from offbeat.components.envs.tasks import TASKS
 from offbeat.components.errors import DataError, OffbeatError, SettingError
@@ -23,6 +21,7 @@ from offbeat.components.runs.stored_runs import CONTEXT_FILE, read_config, store
 from offbeat.components.training.checkpoints import Checkpoints
 from offbeat.components.training.hardware import Hardware
 from offbeat.components.training.health import divergence_of
+from offbeat.components.training.random_state import RandomState
 from offbeat.components.training.run_folder import RunFolder
 from offbeat.components.training.seeds import stream_seed
 
@@ -38,8 +37,9 @@ def load_agent(
 ) -> Agent:
     """Build a run's agent again, in float32, and give it the state of the last checkpoint.
 
-    Its networks work in the run's scaled units, which `load_policy(path).scalers` has. Nothing
-    that a stored file names is imported, and the folder is left as it is.
+    Its networks work in the run's scaled units, which `load_policy(path).scalers` has, and its
+    actor is in evaluation mode. Nothing that a stored file names is imported, and the folder is
+    left as it is.
 
     Args:
         algorithm: a user's class. It need not be given if this process has already defined it.
@@ -56,10 +56,15 @@ def load_agent(
     settings = _stored_algorithm(folder, config, given)
     hardware = Hardware.choose(device, "fp32", compile=False)
     run = Run(settings, folder, hardware, scalers, lambda: _stored_problem(folder, settings, data))
-    with torch.random.fork_rng(devices=[hardware.device] if hardware.device.type == "cuda" else []):
-        torch.default_generator.manual_seed(stream_seed(settings.seed, "learning"))
+    streams = RandomState(hardware.device)
+    callers_state = streams.state_dict()
+    try:
+        streams.seed(stream_seed(settings.seed, "learning"))
         agent = build_agent(run)
+    finally:
+        streams.load_state_dict(callers_state)
     Checkpoints(folder.checkpoints, {"optimization_stepper": agent.stepper}).load_last()
+    agent.actor.eval()
     if divergence := divergence_of(folder):
         log.warning("Warning: %s diverged. %s", folder.path, divergence)
     return agent

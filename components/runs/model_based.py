@@ -69,11 +69,13 @@ class ModelBased(WorldAlgorithm):
     ) -> ImaginedBatches | None:
         """Fit or load the world model, and return batches of the actor's rollouts in it.
 
-        Returns None under `world.only`.
+        Returns None under `world.only`, and under `load_agent`, which imports no termination rule.
 
         Args:
             tapes: whole episodes, for an agent with memory. False gives single transitions.
         """
+        if not run.is_training:
+            return None
         problem, rollouts = run.problem, self.rollouts
         # With no simulator to say, as long as the longest logged episode, if a tape can hold that.
         longest = min(problem.longest_episode, max(1, self.train.batch_size - 1))

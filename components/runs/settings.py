@@ -108,6 +108,17 @@ def assign(settings: Any, values: Mapping[str, Any]) -> None:
             raise SettingError(f"{type(settings).__name__} has no setting {key}.{hint}")
 
 
+def check_names(settings: Any) -> None:
+    """Refuse an attribute that is a misspelt setting, as after `algorithm.alpah = 5`."""
+    for owner in {id(owner): owner for _, owner, _ in _leaves(settings)}.values():
+        names = [spec.name for spec in fields(owner)]
+        for stray in sorted(getattr(owner, "__dict__", {}).keys() - set(names)):
+            close = difflib.get_close_matches(stray, names, n=1, cutoff=0.8)
+            if close and close[0] not in stray.split("_"):
+                kind = type(owner).__name__
+                raise SettingError(f"{kind} has no setting {stray}. Did you mean {close[0]}?")
+
+
 def check_ranges(settings: Any) -> None:
     """Refuse the first value that breaks the rule of its `setting`."""
     for key, owner, spec in _leaves(settings):
@@ -115,6 +126,8 @@ def check_ranges(settings: Any) -> None:
             continue
         if (choices := spec.metadata.get("choices")) and value not in choices:
             raise SettingError(f"{key} must be one of {', '.join(choices)}, not {value}.")
+        if spec.type in (int, float, bool) and isinstance(value, str):
+            raise SettingError(f"{key} must be of type {spec.type.__name__}, not {value!r}.")
         if "range" in spec.metadata:
             _check_numbers(key, _plain(key, value, spec), spec)
 

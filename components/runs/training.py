@@ -30,6 +30,7 @@ from offbeat.components.runs.run_names import default_run_dir, naming_overrides
 from offbeat.components.runs.settings import assign
 from offbeat.components.runs.stored_runs import stored_scalers
 from offbeat.components.training.metrics import check_logger
+from offbeat.components.training.random_state import RandomState
 from offbeat.components.training.run_folder import RunFolder
 from offbeat.components.training.seeds import stream_seed
 
@@ -95,7 +96,7 @@ def _take_data(algorithm: Algorithm, data: Any) -> OfflineDataset | None:
 
 @contextmanager
 def _start(algorithm: Algorithm, given: OfflineDataset | None) -> Iterator[Run]:
-    """Load the data, find and take the run's folder, and seed the networks' random stream.
+    """Load the data, find and take the run's folder, and seed the global random streams.
 
     A run that has begun changes `algorithm` to the settings that it began with.
     """
@@ -137,5 +138,5 @@ def _start(algorithm: Algorithm, given: OfflineDataset | None) -> Iterator[Run]:
         folder.bind(bound, may_change=resuming.MAY_CHANGE, command=asdict(command))
         log.info("Run: %s (%s; threads: %d)", folder.path, hardware, torch.get_num_threads())
         scalers = stored_scalers(folder) or problem.scalers(may_terminate=may_terminate)
-        torch.manual_seed(stream_seed(algorithm.seed, "learning"))
+        RandomState(hardware.device).seed(stream_seed(algorithm.seed, "learning"))
         yield Run(algorithm, folder, hardware, scalers, problem)

@@ -130,6 +130,11 @@ class WorldAlgorithm(Algorithm):
             has_state: false models a bandit's reward from the action alone.
             fitting: further arguments of `WorldTrainer`.
         """
+        if not run.is_training:  # `load_agent` fits and writes nothing
+            path = find_world(self.world.path or run.folder.path)
+            world = load_world(path, elites=self.world.elites)
+            world.measure = self.rollouts.uncertainty
+            return world.to(run.device)
         with torch.random.fork_rng(devices=[run.device] if run.device.type == "cuda" else []):
             torch.manual_seed(stream_seed(self.seed, "learning"))
             path = find_world(self.world.path or self._fit_world(run, has_state, fitting))

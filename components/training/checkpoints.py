@@ -65,6 +65,8 @@ class Checkpoints:
         for path in sorted(self.folder.glob("checkpoint-*"), reverse=True):
             try:
                 return self._load(path)
+            except DataError:
+                raise
             except DAMAGE as error:
                 logger.warning("%s cannot be read: %s", path, cause := error)
         raise DataError(f"No checkpoint in {self.folder} can be loaded ({cause}).")

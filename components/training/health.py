@@ -64,6 +64,7 @@ class Health:
         self._seen: dict[str, Any] = resumed or fresh
         self._seen |= {"gamma": gamma, "q_outputs": list(q_outputs)}
         self.q_metrics = [f"train/{name}" for name in q_outputs]
+        self._has_said_unwatched = False
         self.divergence = self._last_logged_divergence(folder) if folder and resumed else None
 
     @property
@@ -88,6 +89,8 @@ class Health:
         self._widen("bonus", metrics.get("train/alpha", 0) * metrics.get("train/entropy", 0))
         for name in (name for name in metrics if name.endswith(("/reward_min", "/reward_max"))):
             self._widen("rewards", metrics[name])
+        if self.gamma < 1 and self.q_metrics and not metrics.keys() & self.q_metrics:
+            self._say_unwatched(metrics)
         self.divergence = None
         for is_high, description in self._q_outside_range(metrics, updates):
             self.divergence = description
@@ -102,6 +105,16 @@ class Health:
                     "comes back. If it does not, use fewer critics or keep closer to the data."
                 )
             self._warn_once("q_high" if is_high else "q_low", f"{description} {advice}")
+
+    def _say_unwatched(self, metrics: Mapping[str, float]) -> None:
+        outputs = [name.removeprefix("train/") for name in metrics if name.startswith("train/")]
+        if outputs and not self._has_said_unwatched:
+            self._has_said_unwatched = True
+            log.warning(
+                "This run is not checked for divergence, as no output of its loss (%s) is known to "
+                "be a Q. Return one, and name it as Agent(q_outputs=[...]).",
+                ", ".join(outputs),
+            )
 
     def _q_outside_range(
         self, metrics: Mapping[str, float], updates: int

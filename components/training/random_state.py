@@ -1,8 +1,10 @@
 """The global random streams of a run, in a form that resumes on any machine."""
 
+import random
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torchrl.checkpoint import GlobalRNGState
 
@@ -16,6 +18,13 @@ class RandomState(GlobalRNGState):
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
+
+    def seed(self, seed: int) -> None:
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
+        torch.default_generator.manual_seed(seed)
+        if self.device.type == "cuda":
+            torch.cuda.default_generators[self.device.index or 0].manual_seed(seed)
 
     def state_dict(self) -> dict[str, Any]:
         everything = super().state_dict()

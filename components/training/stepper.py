@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import torch
 from tensordict import TensorDict, TensorDictBase
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.utils import clip_grad_norm_
 from torchrl.objectives import CQLLoss, LossModule
 from torchrl.trainers import OptimizationStepper
@@ -67,8 +67,7 @@ class Phase:
         """Return the sum to minimise, and the mean of every output."""
         outputs, names = self._named(self.losses(batch))
         if (td_error := outputs.get(PRIORITY)) is not None and td_error.ndim > 0:
-            # TorchRL's losses give one for each critic and row. A buffer wants one for each row.
-            batch.set(PRIORITY, td_error.detach().reshape(-1, *batch.shape).amax(0))
+            batch.set(PRIORITY, _largest_in_each_row(td_error.detach(), batch.shape))
         means = {
             name: (value if value.is_floating_point() else value.float()).mean()
             for name, value in outputs.items()
@@ -104,6 +103,13 @@ class Phase:
             optimizer.step()
 
 
+def _largest_in_each_row(errors: Tensor, rows: torch.Size) -> Tensor:
+    """TorchRL's losses give errors of shape [critics, *rows], and ours [*rows, critics, 1]."""
+    if errors.shape[-len(rows) :] != rows and errors.shape[: len(rows)] == rows:
+        return errors.reshape(*rows, -1).amax(-1)
+    return errors.reshape(-1, *rows).amax(0)
+
+
 class PhasedStepper(OptimizationStepper):
     """An update of several phases on one batch. Each sees what those before it changed.
 
@@ -136,6 +142,7 @@ class PhasedStepper(OptimizationStepper):
         self._outside_loss = [
             p for group in groups for p in group["params"] if id(p) not in in_loss
         ]
+        self._actor: nn.Module = nn.Identity()
         for window in (part for part in self.after if isinstance(part, SlidingWindow)):
             window.is_stepped = True
         if getattr(loss, "default_value_estimator", None) is not None:
@@ -147,6 +154,10 @@ class PhasedStepper(OptimizationStepper):
             options: dict[str, Any] = {"fallback_random": True}
             self._losses = [torch.compile(f, dynamic=False, options=options) for f in self._losses]
             self._shared = shared and torch.compile(shared, dynamic=False, options=options)
+
+    def save_buffers_of(self, actor: nn.Module) -> None:
+        """Add an actor's buffers to the state, as the loss may not hold the actor."""
+        self._actor = actor
 
     def update(self, batch: TensorDictBase) -> dict[str, Tensor]:
         """Learn from one batch. Returns the loss's outputs as scalars, still on the device."""
@@ -176,6 +187,7 @@ class PhasedStepper(OptimizationStepper):
             "optimizers": [optimizer.state_dict() for optimizer in self.optimizers],
             "after": [part.state_dict() for part in self.after],
             "outside_loss": [parameter.detach() for parameter in self._outside_loss],
+            "actor_buffers": dict(self._actor.named_buffers()),
             "updates": self._updates,
         }
 
@@ -186,6 +198,8 @@ class PhasedStepper(OptimizationStepper):
             self._outside_loss, state_dict.get("outside_loss", ()), strict=False
         ):
             parameter.data.copy_(stored)
+        for name, stored in state_dict.get("actor_buffers", {}).items():
+            self._actor.get_buffer(name).data.copy_(stored)
         parts: list[Steppable] = [*self.optimizers, *self.after]
         for part, state in zip(parts, state_dict["optimizers"] + state_dict["after"], strict=True):
             part.load_state_dict(state)

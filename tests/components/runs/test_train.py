@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from helpers import TINY, metric_rows, offbeat, small_plant
 from offbeat import Agent, Algorithm, OffbeatError, load_agent, load_dataset, train
 from offbeat import components as parts
 from offbeat.components.runs import data_loading
+from offbeat.components.runs.identity import identity
 from offbeat.pipelines import SWDG
 from offbeat.pipelines.launch.presets import presets
 
@@ -205,3 +207,100 @@ def test_load_agent_reads_the_data_only_if_build_does():
     assert load_agent(reading, data="moved.csv").loss.rows == 380
     with pytest.raises(OffbeatError, match="was trained by Cloning"):
         load_agent(plain, Reading)
+
+
+class Moody(nn.Module):
+    """An actor with all that differs between training and acting."""
+
+    def __init__(self, observations, actions):
+        super().__init__()
+        first = nn.utils.parametrizations.spectral_norm(nn.Linear(observations, 8))
+        last = nn.utils.parametrizations.weight_norm(nn.Linear(8, actions))
+        self.layers = nn.Sequential(first, nn.BatchNorm1d(8), nn.Dropout(0.5), last, nn.Tanh())
+
+    def forward(self, observation):
+        self.last_action = self.layers(observation)
+        return self.last_action
+
+
+@dataclass
+class OutsideTheLoss(Algorithm):
+    def build(self, run):
+        actor = Moody(run.observation_size, run.action_size)
+        rows = run.transitions[np.random.permutation(50)[:20]]
+
+        def cloning(batch):
+            return (actor(batch["observation"]) - batch["action"]).square().mean()
+
+        phase = parts.Phase(cloning, [torch.optim.Adam(actor.parameters(), 0.01)])
+        stepper = parts.PhasedStepper(CloningLoss(nn.Linear(1, 1), 0.0), [phase])
+        return Agent(actor, stepper, run.batches(rows))
+
+
+def test_an_actor_with_state_resumes_and_loads_exactly_on_rows_that_numpy_drew():
+    train(OutsideTheLoss(), small_plant(), run_dir="parts", **QUICK | {"updates": 3})
+    resumed, whole = (
+        train(OutsideTheLoss(), small_plant(), run_dir=name, **QUICK) for name in ("parts", "whole")
+    )
+    assert resumed.policy.act([0.3]) == whole.policy.act([0.3])
+    scalers, observation = whole.policy.scalers, torch.tensor([[0.3]])
+    action = load_agent("parts").actor(scalers.observation(observation))
+    torch.testing.assert_close(action, scalers.action(whole.policy.step(observation)))
+
+
+@pytest.mark.parametrize("names", ["my_value", ["train/my_value"]])
+def test_q_is_watched_however_it_is_named(names):
+    class Named(Cloning):
+        def build(self, run):
+            return replace(super().build(run), q_outputs=names)
+
+    assert train(Named(guess=1e6), small_plant(), **QUICK).record["diverged"]
+
+
+def test_a_q_that_cannot_be_watched_is_not_passed_over_in_silence(caplog):
+    class Changed(Cloning):
+        def build(self, run):
+            changes = {"gamma": None} if self.guess else {"q_outputs": ["q_min"]}
+            return replace(super().build(run), **changes)
+
+    train(Changed(), small_plant(), **QUICK)
+    assert "not checked for divergence" in caplog.text
+    with pytest.raises(OffbeatError, match="gamma="):
+        train(Changed(guess=1.0), small_plant(), **QUICK)
+
+
+def test_a_setting_that_would_be_ignored_is_refused():
+    class Untyped(Cloning):
+        lr = 1.0
+
+    misspelt = Cloning()
+    misspelt.hiden = (4,)
+    cases = [(Untyped(), "Untyped.lr"), (misspelt, "mean hidden"), (Cloning(lr="x"), "type float")]
+    for algorithm, message in cases:
+        with pytest.raises(OffbeatError, match=message):
+            train(algorithm, small_plant(), **QUICK)
+
+
+def test_a_subclass_records_which_of_our_algorithms_it_builds_on():
+    class Mine(SWDG):
+        pass
+
+    algorithm = Mine.preset("hopper_medium", "algorithm=edac")
+    assert identity(algorithm)["overrides"] == {"algorithm": "edac"}
+
+
+def test_loading_an_agent_imports_no_termination_rule():
+    @dataclass
+    class Eager(parts.ModelBased):
+        def build(self, run):
+            agent = Cloning().build(run)
+            return replace(agent, batches=self.imagined_batches(run, agent.actor, tapes=False))
+
+    rule = "def ends(following):\n    return following[..., 0] > 1e9\n"
+    Path("my_rule.py").write_text(rule)
+    world = {"members": 2, "elites": 2, "hidden": [8], "max_epochs": 2}
+    rollouts = {"termination": "my_rule.py:ends", "count": 2, "buffer_rows": 900}
+    result = train(Eager(), small_plant(), world=world, rollouts=rollouts, **QUICK)
+    del sys.modules["my_rule"]
+    assert load_agent(result.folder, Eager).batches is None
+    assert "my_rule" not in sys.modules

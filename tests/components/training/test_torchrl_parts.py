@@ -79,6 +79,28 @@ def test_reading_a_dataset_twice_gives_the_same_data():
         assert dataset[2]["next", "reward"].item() == 5
 
 
+@pytest.mark.parametrize("shape", [(4,), (4, 1), (3, 4), (4, 3, 1), (3, 4, 1), (4, 4, 1)])
+def test_a_phase_gives_each_row_its_own_largest_error(shape):
+    errors, batch = torch.zeros(shape), random_batch(4)
+    errors.select(shape.index(4), 0).fill_(9)
+    parts.Phase(lambda _: {"loss": errors, "td_error": errors}, []).total_and_metrics(batch)
+    assert batch["td_error"].tolist() == [9, 0, 0, 0]
+
+
+@pytest.mark.parametrize("name", ["loss_actor", "loss_alpha"])
+def test_swdg_weighs_its_other_losses_by_priority_too(name):
+    loss, batch, weights = make_stepper().loss, random_batch(), torch.rand(12)
+    loss.log_alpha.data.fill_(-1)
+
+    def weighted(row_weights):
+        torch.manual_seed(1)
+        return loss(batch.set("priority_weight", row_weights))[name]
+
+    each_row = torch.stack([weighted(row) for row in torch.eye(12)])
+    assert each_row.std() > 0
+    assert_close(weighted(weights), (each_row * weights).sum() / weights.sum())
+
+
 def test_swdg_writes_td_errors_and_weighs_them_by_priority():
     loss, batch = make_stepper(eta=0.0).loss, random_batch()
 
