@@ -169,7 +169,7 @@ def test_a_simulators_dictionary_is_read_in_the_order_of_the_columns():
         ("neubay rollouts.termination=fell", "one of hopper"),
         ("neubay rollouts.termination=pen", "fails on a tensor"),
         ("neubay rollouts.termination=absent.py:f", "no such file"),
-        ("neubay rollouts.termination=math:absent", "has no function absent"),
+        ("neubay rollouts.termination=math:absent", "has no function or class absent"),
     ],
 )
 def test_a_mistake_gets_a_message(arguments, message, capsys):

@@ -84,10 +84,11 @@ def test_each_loss_reaches_only_its_own_parameters(kind):
             assert (parameter.grad is not None) == name.startswith(owner), (output, name)
 
 
-def test_the_batch_is_left_alone():
+def test_the_batch_is_left_alone_but_for_its_td_error():
     batch = random_batch()
     before = batch.clone()
     make_stepper().loss(batch)
+    del batch["td_error"]
     assert set(batch.keys(True, True)) == set(before.keys(True, True))
     assert (batch == before).all()
 
