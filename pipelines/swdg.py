@@ -129,7 +129,7 @@ class SWDG(Algorithm):
         loss = self.make_loss(actor, critics)
 
         optimizers = [
-            WindowedAdam(critics.parameters(), window, self.critics.lr, compile=hardware.compile),
+            WindowedAdam(critics.parameters(), window, self.critics.lr),
             torch.optim.Adam(actor.parameters(), self.actor.lr, fused=True),
             torch.optim.Adam([loss.log_alpha], self.temperature.lr, fused=True),
         ]

@@ -49,10 +49,11 @@ def train_agent(run: Run, logger: Logger | None = None) -> Result:
     if batches is None:
         return Result(run.folder.path, record=None, notes=run.notes)
     vars(run).pop("transitions", None)  # the batches have their own copy
-    if run.hardware.compile and agent.stepper.is_compiled:
-        log.info("The first update compiles, which takes a minute or two if nothing is cached.")
-    elif run.hardware.compile:
-        log.info("Updates are not compiled, since the stepper was not given compile=True.")
+    if agent.stepper.compile is None:
+        agent.stepper.compile = run.hardware.compile
+    if agent.stepper.compile:
+        log.info("The update is compiled at the start, which takes a while if nothing is cached.")
+    else:
         run.hardware = replace(run.hardware, compile=False)
 
     result_file, health = ResultFile(run), _health(run, agent, batches)

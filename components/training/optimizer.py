@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.library import custom_op
 from torch.optim.adam import adam
 
 from offbeat.components import devices
@@ -12,16 +13,15 @@ from offbeat.components.errors import SettingError
 from offbeat.components.kernels.slices import contiguous_slices
 from offbeat.components.modules.window import SlidingWindow
 
-State = dict[str, Tensor]
-Stack = tuple[Tensor, Tensor, State]  # the weights, their gradient and their state
-Betas = tuple[float, float]
+STATE = ("exp_avg", "exp_avg_sq", "step")
+MASKED_CRITICS = 10  # beyond so many, a CPU's step is bound by memory, and skips the resting ones
 
 
 class WindowedAdam(torch.optim.Optimizer):
     """Adam with separate state for each stacked critic, stepped only while it is in the window.
 
     A plain Adam would keep moving the other critics by momentum, though their gradient is zero.
-    Here their weights, moments and step counts do not change. `compile` fuses the step on a GPU.
+    Here their weights, moments and step counts do not change.
 
     Example:
         >>> from offbeat.components import SlidingWindow
@@ -40,11 +40,8 @@ class WindowedAdam(torch.optim.Optimizer):
         lr: float = 3e-4,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
-        *,
-        compile: bool = False,
     ) -> None:
         self.window = window
-        self._indexed_step = torch.compile(indexed_step, dynamic=False) if compile else indexed_step
         super().__init__(params, {"lr": lr, "betas": betas, "eps": eps})
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
@@ -70,71 +67,83 @@ class WindowedAdam(torch.optim.Optimizer):
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         with torch.enable_grad():
             loss = closure() if closure else None
-        members = self.window.active
         for group in self.param_groups:
-            stacks = [
-                (p.data, p.grad, self.state[p]) for p in group["params"] if p.grad is not None
-            ]
-            if stacks:
-                first = stacks[0][0]
-                adam_step = fused_step if devices.on_host(first) else self._indexed_step
-                adam_step(
-                    stacks, members.to(first.device), group["lr"], group["betas"], group["eps"]
-                )
+            if stacks := [stack for stack in group["params"] if stack.grad is not None]:
+                parts = [[self.state[stack][name] for stack in stacks] for name in STATE]
+                tensors = ([stack.data for stack in stacks], [s.grad for s in stacks], *parts)
+                members = self.window.active.to(stacks[0].device)
+                rate = group["lr"] * torch.ones((), dtype=torch.float64, device=members.device)
+                adam_step = sliced_step if self._takes_slices(stacks[0]) else masked_step
+                adam_step(*tensors, members, rate, *group["betas"], group["eps"])
         return loss
 
+    def _takes_slices(self, stack: Tensor) -> bool:
+        """A masked step passes over every critic, but a compiler fuses it with its neighbours."""
+        is_wide = self.window.critics <= MASKED_CRITICS
+        return devices.on_host(stack) and not (is_wide and torch.compiler.is_compiling())
 
-def indexed_step(stacks: list[Stack], members: Tensor, lr: float, betas: Betas, eps: float) -> None:
-    """Take an Adam step on each `stack[members]`, in tensor operations of fixed shapes."""
-    for stack, grad, state in stacks:
-        _step_stack(stack, grad[members], state, members, lr, betas, eps)
 
-
-def _step_stack(
-    stack: Tensor, grad: Tensor, state: State, members: Tensor, lr: float, betas: Betas, eps: float
+def masked_step(
+    stacks: list[Tensor],
+    grads: list[Tensor],
+    exp_avgs: list[Tensor],
+    exp_avg_sqs: list[Tensor],
+    steps: list[Tensor],
+    members: Tensor,
+    lr: Tensor,
+    beta1: float,
+    beta2: float,
+    eps: float,
 ) -> None:
-    beta1, beta2 = betas
-    step = state["step"][members] + 1
-    exp_avg = state["exp_avg"][members].lerp_(grad, 1 - beta1)
-    exp_avg_sq = state["exp_avg_sq"][members].lerp_(grad.square(), 1 - beta2)
-    state["step"][members] = step
-    state["exp_avg"][members] = exp_avg
-    state["exp_avg_sq"][members] = exp_avg_sq
+    """Take an Adam step on each `stack[members]`, in tensor operations of fixed shapes."""
+    critics = torch.arange(len(stacks[0]), device=members.device)
+    is_member = (critics[:, None] == members).sum(1)
+    for stack, grad, exp_avg, exp_avg_sq, step in zip(
+        stacks, grads, exp_avgs, exp_avg_sqs, steps, strict=True
+    ):
+        count = step.add_(is_member).double().clamp(min=1)
+        factors = (is_member, is_member * lr / (1 - beta1**count), (1 - beta2**count).rsqrt())
+        gate, step_size, correction = (
+            factor.to(stack.dtype).view(-1, *[1] * (stack.ndim - 1)) for factor in factors
+        )
+        exp_avg += gate * (1 - beta1) * (grad - exp_avg)
+        exp_avg_sq += gate * (1 - beta2) * (grad.square() - exp_avg_sq)
+        stack -= step_size * exp_avg / (exp_avg_sq.sqrt() * correction + eps)  # noqa: PLW2901
 
-    step = step.double().view(-1, *[1] * (stack.ndim - 1))
-    step_size = (lr / (1 - beta1**step)).to(stack.dtype)
-    correction = (1 - beta2**step).rsqrt().to(stack.dtype)
-    stack[members] -= step_size * exp_avg / (exp_avg_sq.sqrt() * correction + eps)
 
-
-def fused_step(stacks: list[Stack], members: Tensor, lr: float, betas: Betas, eps: float) -> None:
-    """Take the same step as `indexed_step`, in place, with PyTorch's fused Adam on views.
+@custom_op("offbeat::sliced_adam", mutates_args=("stacks", "exp_avgs", "exp_avg_sqs", "steps"))
+def sliced_step(
+    stacks: list[Tensor],
+    grads: list[Tensor],
+    exp_avgs: list[Tensor],
+    exp_avg_sqs: list[Tensor],
+    steps: list[Tensor],
+    members: Tensor,
+    lr: Tensor,
+    beta1: float,
+    beta2: float,
+    eps: float,
+) -> None:
+    """Take the same step as `masked_step` with PyTorch's fused Adam, on views of the members.
 
     Adjacent critics with equal step counts share one view.
     """
-    params, grads, exp_avgs, exp_avg_sqs, state_steps = [], [], [], [], []
-    critics = sorted(members.tolist())
-    for stack, grad, state in stacks:
-        steps = state["step"].clone()
-        for rows in contiguous_slices(critics, steps.tolist()):
-            params.append(stack[rows])
-            grads.append(grad[rows])
-            exp_avgs.append(state["exp_avg"][rows])
-            exp_avg_sqs.append(state["exp_avg_sq"][rows])
-            state_steps.append(steps[rows.start])
-        state["step"][members] += 1
+    critics, views, counts = sorted(members.tolist()), [], []
+    for *tensors, step in zip(stacks, grads, exp_avgs, exp_avg_sqs, steps, strict=True):
+        before = step.clone()
+        for rows in contiguous_slices(critics, before.tolist()):
+            views.append([tensor[rows] for tensor in tensors])
+            counts.append(before[rows.start])
+        step[members] += 1
     adam(
-        params=params,
-        grads=grads,
-        exp_avgs=exp_avgs,
-        exp_avg_sqs=exp_avg_sqs,
+        *map(list, zip(*views, strict=True)),
         max_exp_avg_sqs=[],
-        state_steps=state_steps,
+        state_steps=counts,
         fused=True,
         amsgrad=False,
-        beta1=betas[0],
-        beta2=betas[1],
-        lr=lr,
+        beta1=beta1,
+        beta2=beta2,
+        lr=lr.item(),
         weight_decay=0.0,
         eps=eps,
         maximize=False,

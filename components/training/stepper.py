@@ -2,17 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Protocol
 
 import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor, nn
 from torch.nn.utils import clip_grad_norm_
+from torch.optim.lr_scheduler import LRScheduler
 from torchrl.objectives import CQLLoss, LossModule
 from torchrl.trainers import OptimizationStepper
 
 from offbeat.components.errors import SettingError
 from offbeat.components.modules.window import SlidingWindow
+from offbeat.components.training.traced_update import Due, TracedUpdate
 
 PRIORITY = "td_error"  # where TorchRL's replay buffers look in a batch
 
@@ -25,7 +28,7 @@ class Steppable(Protocol):
     def load_state_dict(self, state: Any, /) -> Any: ...
 
 
-@dataclass
+@dataclass(eq=False)
 class Phase:
     """One step of an update: minimise losses with some optimisers, then step what is in `after`.
 
@@ -131,12 +134,12 @@ class PhasedStepper(OptimizationStepper):
         phases: Sequence[Phase],
         *,
         shared: Callable[[TensorDictBase], TensorDictBase] | None = None,
-        compile: bool = False,
+        compile: bool | None = None,
     ) -> None:
         self.loss, self.phases = loss, list(phases)
         self.optimizers = [optimizer for phase in phases for optimizer in phase.optimizers]
         self.after = [part for phase in phases for part in phase.after]
-        self.is_compiled, self._updates = compile, 0
+        self.compile, self._updates = compile, 0
         in_loss = {id(parameter) for parameter in loss.parameters()}
         groups = [group for optimizer in self.optimizers for group in optimizer.param_groups]
         self._outside_loss = [
@@ -147,13 +150,11 @@ class PhasedStepper(OptimizationStepper):
             window.is_stepped = True
         if getattr(loss, "default_value_estimator", None) is not None:
             _ = loss.value_estimator  # made on first use, which would change the state's keys
-        self._losses = [phase.total_and_metrics for phase in phases]
-        self._shared = shared
-        if compile:
-            # With PyTorch's own random kernels, compiling changes the rounding and nothing else.
-            options: dict[str, Any] = {"fallback_random": True}
-            self._losses = [torch.compile(f, dynamic=False, options=options) for f in self._losses]
-            self._shared = shared and torch.compile(shared, dynamic=False, options=options)
+        self._shared, self._compiles_losses = shared, bool(compile)
+        self._compiled = cache(_compiled)
+        self._schedulers = _steppable_last(self.phases)
+        watched = {type(loss).__name__: loss, "phases": self.phases, "shared": shared}
+        self.traced = TracedUpdate(self._run_in_graph, self.optimizers, watched)
 
     def save_buffers_of(self, actor: nn.Module) -> None:
         """Add an actor's buffers to the state, as the loss may not hold the actor."""
@@ -161,22 +162,52 @@ class PhasedStepper(OptimizationStepper):
 
     def update(self, batch: TensorDictBase) -> dict[str, Tensor]:
         """Learn from one batch. Returns the loss's outputs as scalars, still on the device."""
-        metrics: dict[str, Tensor] = {}
-        batch = self._shared(batch) if self._shared else batch
         self._updates += 1
-        for phase, losses in zip(self.phases, self._losses, strict=True):
-            if self._updates % phase.every:
-                continue
-            total, phase_metrics = losses(batch)
-            total.backward()
-            phase.step_optimizers()
-            self.loss.zero_grad()
-            for parameter in self._outside_loss:
-                parameter.grad = None
-            for part in phase.after:
+        due = tuple(i for i, phase in enumerate(self.phases) if self._updates % phase.every == 0)
+        # A phase's first step creates its optimisers' state, which a graph then needs as inputs.
+        is_first = any(self._updates == phase.every for phase in self.phases)
+        if not self.compile or is_first or not due:
+            return self._run(due, batch)
+        if (metrics := self.traced(due, batch)) is None:
+            in_pieces = self._compiles_losses and self.traced.obstacle is not None
+            return self._run(due, batch, wrap=self._compiled if in_pieces else None)
+        for part in (part for index in due for part in self.phases[index].after):
+            if part in self._schedulers:
                 part.step()
-            metrics |= phase_metrics
         return metrics
+
+    def _run_in_graph(self, due: Due, batch: TensorDictBase) -> dict[str, Tensor]:
+        return self._run(due, batch, skipped=self._schedulers)
+
+    def _run(
+        self,
+        due: Due,
+        batch: TensorDictBase,
+        *,
+        skipped: Sequence[Steppable] = (),
+        wrap: Callable[[Any], Any] | None = None,
+    ) -> dict[str, Tensor]:
+        """Make the update step by step. `wrap` is applied to each function of the batch."""
+        metrics, wrap = dict[str, Tensor](), wrap or (lambda function: function)
+        try:
+            batch = wrap(self._shared)(batch) if self._shared else batch
+            for phase in (self.phases[index] for index in due):
+                total, phase_metrics = wrap(phase.total_and_metrics)(batch)
+                total.backward()
+                phase.step_optimizers()
+                self._drop_gradients()
+                for part in (part for part in phase.after if part not in skipped):
+                    part.step()
+                metrics |= phase_metrics
+        except BaseException:
+            self._drop_gradients()
+            raise
+        return metrics
+
+    def _drop_gradients(self) -> None:
+        self.loss.zero_grad()
+        for parameter in self._outside_loss:
+            parameter.grad = None
 
     def step(self, trainer: Any, sub_batch: TensorDictBase) -> TensorDictBase:
         return TensorDict(self.update(sub_batch))
@@ -189,6 +220,7 @@ class PhasedStepper(OptimizationStepper):
             "outside_loss": [parameter.detach() for parameter in self._outside_loss],
             "actor_buffers": dict(self._actor.named_buffers()),
             "updates": self._updates,
+            "traced": self.traced.state_dict(),
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -200,9 +232,25 @@ class PhasedStepper(OptimizationStepper):
             parameter.data.copy_(stored)
         for name, stored in state_dict.get("actor_buffers", {}).items():
             self._actor.get_buffer(name).data.copy_(stored)
+        self.traced.load_state_dict(state_dict.get("traced", {}))
         parts: list[Steppable] = [*self.optimizers, *self.after]
         for part, state in zip(parts, state_dict["optimizers"] + state_dict["after"], strict=True):
             part.load_state_dict(state)
+
+
+def _steppable_last(phases: Sequence[Phase]) -> list[Steppable]:
+    """Return PyTorch's schedulers, which count in Python, if they can wait for the update's end."""
+    return [
+        part
+        for index, phase in enumerate(phases)
+        for part in phase.after
+        if isinstance(part, LRScheduler)
+        and all(part.optimizer not in later.optimizers for later in phases[index + 1 :])
+    ]
+
+
+def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    return torch.compile(function, dynamic=False, options={"fallback_random": True})
 
 
 class GradientStepper(PhasedStepper):
@@ -225,7 +273,7 @@ class GradientStepper(PhasedStepper):
         *,
         max_grad_norm: float | None = None,
         minimize: Sequence[str] | None = None,
-        compile: bool = False,
+        compile: bool | None = None,
     ) -> None:
         phase = Phase(loss, optimizers, after, max_grad_norm, minimize)
         super().__init__(loss, [phase], compile=compile)

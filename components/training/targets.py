@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
+from torch import Tensor
+from torch.library import custom_op
 from torchrl.objectives import LossModule, SoftUpdate
 
 from offbeat.components import devices
@@ -25,7 +27,7 @@ class WindowedSoftUpdate(SoftUpdate):
 
     def __init__(self, loss: LossModule, window: SlidingWindow, *, tau: float) -> None:
         super().__init__(loss, tau=tau)
-        self.window, self._deferred = window, [0] * window.critics
+        self.window, self._deferred = window, torch.zeros(window.critics, dtype=torch.int64)
         pairs = self._sources.items(True, True)
         self._pairs = [
             (self._targets[f"target_{key[0]}", *key[1:]], source) for key, source in pairs
@@ -35,23 +37,30 @@ class WindowedSoftUpdate(SoftUpdate):
 
     def step(self) -> None:
         targets, sources = ([pair[side].data for pair in self._pairs] for side in (0, 1))
-        if not devices.on_host(targets[0]):
+        window = self.window
+        if devices.on_host(targets[0]) and window.size + window.stride < window.critics:
+            due = torch.cat([window.active, (window.active + window.stride) % window.critics])
+            _catch_up(targets, sources, self._deferred.add_(1), due, self.eps)
+        else:
             torch._foreach_lerp_(targets, sources, 1 - self.eps)
-            return
-        window, self._deferred = self.window, [steps + 1 for steps in self._deferred]
-        active = window.active.tolist()
-        due = sorted({*active, *((critic + window.stride) % window.critics for critic in active)})
-        for rows in contiguous_slices(due, self._deferred):
-            for target, source in zip(targets, sources, strict=True):
-                target[rows].lerp_(source[rows], 1 - self.eps ** self._deferred[rows.start])
-        for critic in due:
-            self._deferred[critic] = 0
 
     def state_dict(self) -> dict[str, Any]:
         state: dict[str, Any] = super().state_dict()
-        return state | {"owed": list(self._deferred)}
+        return state | {"owed": self._deferred.tolist()}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         super().load_state_dict(state_dict)
         # The state of a plain SoftUpdate has no deferred steps.
-        self._deferred = list(state_dict.get("owed", [0] * self.window.critics))
+        self._deferred.copy_(torch.tensor(state_dict.get("owed", 0)))
+
+
+@custom_op("offbeat::catch_up", mutates_args=("targets", "deferred"))
+def _catch_up(
+    targets: list[Tensor], sources: list[Tensor], deferred: Tensor, due: Tensor, eps: float
+) -> None:
+    """Make all the deferred steps of each critic in `due` as one."""
+    steps = deferred.tolist()
+    for rows in contiguous_slices(sorted(set(due.tolist())), steps):
+        for target, source in zip(targets, sources, strict=True):
+            target[rows].lerp_(source[rows], 1 - eps ** steps[rows.start])
+    deferred[due] = 0

@@ -1,0 +1,1 @@
+"""Turning a Python function that changes tensors in place into one compiled graph."""
