@@ -40,6 +40,9 @@ class PolicySnapshot:
             layer: (np.asarray(arrays[f"{layer}/weight"]), np.asarray(arrays[f"{layer}/bias"]))
             for layer in LAYERS
         }
+        # Adroit's and AntMaze's policies store a copy of the mean head for log σ, and add no noise.
+        heads = (self.layers["last_fc"], self.layers["last_fc_log_std"])
+        self._is_noiseless = all(map(np.array_equal, *heads))
         try:
             self.observation_size = self.layers["fc0"][0].shape[1]
             probe = self(np.zeros(self.observation_size), np.random.default_rng(0))
@@ -76,8 +79,7 @@ class PolicySnapshot:
     def _std(self, hidden: np.ndarray) -> np.ndarray:
         if self.log_std is not None:
             return np.exp(self.log_std)
-        # Adroit's and AntMaze's policies store a copy of the mean head here, so add no noise.
-        if all(map(np.array_equal, self.layers["last_fc"], self.layers["last_fc_log_std"])):
+        if self._is_noiseless:
             return np.zeros(1)
         return np.exp(self._linear("last_fc_log_std", hidden).clip(-20, 2))
 

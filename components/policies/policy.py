@@ -2,6 +2,7 @@
 
 import copy
 import json
+import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -30,6 +31,11 @@ UNSTORABLE = (
     "RecurrentActor, or of an actor that is already in a Policy. An actor's deterministic action "
     "must not be random, or depend on its earlier calls."
 )
+
+
+def _is_finite(values: Tensor) -> bool:
+    """Return whether all values are finite. Their sum is quicker to test, but may overflow."""
+    return math.isfinite(values.sum().item()) or bool(values.isfinite().all())
 
 
 class SavablePolicy(TensorDictModuleBase):
@@ -132,7 +138,7 @@ class SavablePolicy(TensorDictModuleBase):
     def _require_finite(self, name: str, values: Any) -> None:
         """Refuse an input with NaN or infinity, from which no action follows."""
         values = torch.as_tensor(values, dtype=self.scalers.observation_mean.dtype)
-        if values.isfinite().all():
+        if _is_finite(values):
             return
         place = (~values.isfinite()).nonzero()[0].tolist()
         if name == "observation" and self.observation_names:
@@ -149,7 +155,7 @@ class SavablePolicy(TensorDictModuleBase):
 
     @staticmethod
     def _finite_action(action: Tensor) -> Tensor:
-        if not action.isfinite().all():
+        if not _is_finite(action):
             raise NonFiniteError(
                 "The policy's action is not finite: its weights have diverged, or the observation "
                 "is so large that it overflows."

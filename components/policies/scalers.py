@@ -149,4 +149,5 @@ class Scalers(nn.Module):
         return torch.where(action.isnan(), action, level)
 
     def _action_range(self) -> tuple[Tensor, Tensor]:
-        return (self.action_high + self.action_low) / 2, (self.action_high - self.action_low) / 2
+        low, high = self.action_low, self.action_high
+        return (high + low) / 2, (high - low) / 2

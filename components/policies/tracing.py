@@ -10,7 +10,7 @@ import operator
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr
-from functools import reduce
+from functools import cache, reduce
 from typing import Any
 
 import torch
@@ -77,7 +77,7 @@ class TracedNetwork(nn.Module):
             case {"value": index}:
                 return values[index]
             case {"tensor": index}:
-                return self.get_buffer(f"tensor_{index}")
+                return self._buffers[f"tensor_{index}"]
             case {"constant": "device"}:
                 return values[0].device
             case {"constant": "float32"}:  # follows `load_policy(dtype=)`
@@ -170,6 +170,7 @@ def _encode(argument: Any, references: dict[str, Any]) -> Any:
     return argument
 
 
+@cache
 def _operation(name: str) -> Callable[..., Any]:
     """Return the function for a name such as `aten.linear.default`, if a file may use it."""
     if name in ON_SIZES:

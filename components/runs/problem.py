@@ -52,7 +52,7 @@ class Problem:
     def is_benchmark(self) -> bool:
         return self.task in TASKS
 
-    @property
+    @cached_property
     def longest_episode(self) -> int:
         return int(steps_since(history_ends(self.dataset[:]).roll(1)).max()) + 1
 

@@ -1,6 +1,7 @@
 import json
 
 import gymnasium
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
@@ -11,6 +12,7 @@ from torchrl.envs import ExplorationType, set_exploration_type
 from helpers import random_batch
 from offbeat import OffbeatError, load_policy, make_env
 from offbeat.components import Policy, Scalers, TanhGaussianActor
+from offbeat.components.policies.policy import _is_finite
 
 
 @pytest.fixture
@@ -66,6 +68,12 @@ def test_wrong_input_is_an_error(policy):
         policy(TensorDict(state=torch.zeros(3)))
     with pytest.raises(OffbeatError, match=r"\(\.\.\., 3\), not \(5, 1\)"):
         policy.act(torch.zeros(5, 1))
+
+
+@pytest.mark.parametrize("values", [[1.0, 2.0], [3e38, 3e38], [1.0, np.nan], [np.inf, -np.inf]])
+def test_the_quick_check_for_finite_values_agrees_with_the_plain_one(values):
+    values = torch.tensor(values)
+    assert _is_finite(values) == values.isfinite().all()
 
 
 def test_other_files_are_refused(path):
