@@ -30,6 +30,7 @@ benchmark: $(INSTALLED)
 	$(BIN)/python benchmarks/swdg_scaling.py
 	$(BIN)/python benchmarks/neubay_steps.py
 	$(BIN)/python benchmarks/overhead.py swdg halfcheetah_medium
+	$(BIN)/python benchmarks/waits.py
 
 # The CUDA tests, the benchmarks, then hopper-medium for GPU_SECONDS. DATA is a local file, if any.
 GPU_SECONDS ?= 300
