@@ -8,7 +8,7 @@ from importlib.metadata import version
 
 import offbeat
 from offbeat import pipelines
-from offbeat.pipelines.commands.console import console
+from offbeat.pipelines.commands.console import console, slow_imports
 
 # Each command's purpose, and its algorithms in `offbeat.pipelines`.
 ALGORITHMS = {
@@ -37,7 +37,7 @@ def main() -> None:
     command = parser.parse_args(sys.argv[1:2]).command
 
     sys.argv = [f"offbeat {command}", *sys.argv[2:]]
-    with console():  # importing PyTorch takes long enough for a Ctrl-C
+    with console(), slow_imports():  # which may take long enough for a Ctrl-C
         if command in ALGORITHMS:
             algorithms = [getattr(pipelines, name) for name in ALGORITHMS[command][1]]
             run = partial(offbeat.command_line, *algorithms)

@@ -4,41 +4,19 @@
 EDAC (An et al., 2021) in which only a window of the critics works at each update. See docs/swdg.md.
 """
 
+from __future__ import annotations
+
 import logging
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
-import torch
-from tensordict import TensorDictBase
+from offbeat import Agent, Algorithm, command_line
+from offbeat import components as parts  # each loads on first use, so that --help is quick
+from offbeat.components import Data, Network, SettingError, Temperature, Train, section, setting
 
-from offbeat import Agent, Algorithm, Run, command_line
-from offbeat.components import (
-    Averaged,
-    Data,
-    DelayedMinEstimator,
-    FadingAnchor,
-    FastReluEnsemble,
-    GradientStepper,
-    Hardware,
-    LayerNormEnsemble,
-    MaxQEstimator,
-    Network,
-    ReluEnsemble,
-    SettingError,
-    SlidingWindow,
-    SWDGLoss,
-    TanhGaussianActor,
-    Temperature,
-    Train,
-    WindowedAdam,
-    WindowedEnsemble,
-    WindowedSoftUpdate,
-    logged_value,
-    multi_step,
-    section,
-    setting,
-)
+if TYPE_CHECKING:
+    from tensordict import TensorDictBase
 
 log = logging.getLogger("offbeat.pipelines")
 
@@ -104,54 +82,66 @@ class SWDG(Algorithm):
     published_presets: ClassVar = "swdg"
     usual_choices: ClassVar = {"algorithm": "swdg"}
 
-    def build(self, run: Run) -> Agent:
+    def build(self, run: parts.Run) -> Agent:
         sizes = (run.observation_size, run.action_size)
         fix = "Lower critics.count, the hidden sizes or train.batch_size."
         run.require_memory(self.memory_needed(*sizes), fix)
         needs_value = self.critics.start_at_logged and run.is_training
-        first_q = logged_value(run.transitions, self.gamma) if needs_value else 0.0
+        first_q = parts.logged_value(run.transitions, self.gamma) if needs_value else 0.0
         actor, stepper = self.make_learner(*sizes, run.hardware, first_q)
         return Agent(
             actor, stepper, lambda: run.batches(self.spanning(run.transitions)), capture=True
         )
 
     def make_learner(
-        self, observation_size: int, action_size: int, hardware: Hardware, first_q: float = 0.0
-    ) -> tuple[TanhGaussianActor, GradientStepper]:
+        self,
+        observation_size: int,
+        action_size: int,
+        hardware: parts.Hardware,
+        first_q: float = 0.0,
+    ) -> tuple[parts.TanhGaussianActor, parts.GradientStepper]:
         """Return the actor to act with, and the stepper that trains it."""
+        from torch.optim import Adam
+
         count, device = self.critics.count, hardware.device
-        window = SlidingWindow(count, self.window_size, self.window.stride, device)
-        plain = LayerNormEnsemble if self.critics.layer_norm else ReluEnsemble
-        kind = FastReluEnsemble if self.critics.gradient == "closed_form" else plain
+        window = parts.SlidingWindow(count, self.window_size, self.window.stride, device)
+        plain = parts.LayerNormEnsemble if self.critics.layer_norm else parts.ReluEnsemble
+        kind = parts.FastReluEnsemble if self.critics.gradient == "closed_form" else plain
         sizes = (count, observation_size, action_size, self.critics.hidden)
-        critics = WindowedEnsemble(kind(*sizes, hardware.hidden_dtype, first_q), window).to(device)
-        actor = TanhGaussianActor(observation_size, action_size, self.actor.hidden).to(device)
+        ensemble = kind(*sizes, hardware.hidden_dtype, first_q)
+        critics = parts.WindowedEnsemble(ensemble, window).to(device)
+        actor = parts.TanhGaussianActor(observation_size, action_size, self.actor.hidden).to(device)
         loss = self.make_loss(actor, critics)
 
         optimizers = [
-            WindowedAdam(critics.parameters(), window, self.critics.lr, compile=hardware.compile),
-            torch.optim.Adam(actor.parameters(), self.actor.lr, fused=True),
-            torch.optim.Adam([loss.log_alpha], self.temperature.lr, fused=True),
+            parts.WindowedAdam(
+                critics.parameters(), window, self.critics.lr, compile=hardware.compile
+            ),
+            Adam(actor.parameters(), self.actor.lr, fused=True),
+            Adam([loss.log_alpha], self.temperature.lr, fused=True),
         ]
-        after: list[Any] = [WindowedSoftUpdate(loss, window, tau=self.tau), window]
+        after: list[Any] = [parts.WindowedSoftUpdate(loss, window, tau=self.tau), window]
         if loss.anchor is not None:
             after.append(loss.anchor)
         if self.actor.average:
-            after.append(averaged := Averaged(actor, self.actor.average))
+            after.append(averaged := parts.Averaged(actor, self.actor.average))
             actor = averaged.network
-        return actor, GradientStepper(loss, optimizers, after, compile=hardware.compile)
+        return actor, parts.GradientStepper(loss, optimizers, after, compile=hardware.compile)
 
     def make_loss(
-        self, actor: TanhGaussianActor, critics: WindowedEnsemble, kind: type[SWDGLoss] = SWDGLoss
-    ) -> SWDGLoss:
+        self,
+        actor: parts.TanhGaussianActor,
+        critics: parts.WindowedEnsemble,
+        kind: type[parts.SWDGLoss] | None = None,
+    ) -> parts.SWDGLoss:
         """Return the loss. A subclass may call this with its own `kind`."""
-        estimator = DelayedMinEstimator(critics, self.gamma, self.target)
-        if self.max_q_samples:
-            estimator = MaxQEstimator(critics, actor, self.max_q_samples, self.gamma, self.target)
+        estimator = parts.DelayedMinEstimator(critics, self.gamma, self.target)
+        if samples := self.max_q_samples:
+            estimator = parts.MaxQEstimator(critics, actor, samples, self.gamma, self.target)
         anchor = None
         if self.anchor.start is not None:
-            anchor = FadingAnchor(**vars(self.anchor)).to(next(actor.parameters()).device)
-        return kind(
+            anchor = parts.FadingAnchor(**vars(self.anchor)).to(next(actor.parameters()).device)
+        return (kind or parts.SWDGLoss)(
             actor,
             critics,
             estimator,
@@ -171,7 +161,7 @@ class SWDG(Algorithm):
                 "Targets span one step, as the data is under multi_step_from=%d rows.", min_rows
             )
             return transitions
-        return multi_step(transitions, self.multi_step, self.gamma)
+        return parts.multi_step(transitions, self.multi_step, self.gamma)
 
     @property
     def window_size(self) -> int:

@@ -2,17 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 from gymnasium.wrappers import FlattenObservation, TransformAction, TransformObservation
-from tensordict import TensorDictBase
 
 from offbeat.components.data.readers.layout import match_keys
 from offbeat.components.envs.task import Task
 from offbeat.components.errors import SettingError
+
+if TYPE_CHECKING:  # recording needs no PyTorch
+    from tensordict import TensorDictBase
 
 MAX_LEVELS, ROWS_PER_LEVEL = 32, 4
 
@@ -111,7 +113,7 @@ def spaces_of(task: Task, *, for_scoring: bool = False) -> Spaces:
     return Spaces(observations.shape[0], actions.low, actions.high, limit)
 
 
-def logged_spaces(transitions: TensorDictBase) -> Spaces:
+def logged_spaces(transitions: "TensorDictBase") -> Spaces:
     """Infer the spaces from data alone, taking the logged range of actions as their limits."""
     low, high = transitions["action"].aminmax(dim=0)
     return Spaces(transitions["observation"].shape[1], low.numpy(), high.numpy(), None)

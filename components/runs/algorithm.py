@@ -1,4 +1,7 @@
-"""An algorithm is its settings and `build`, which returns the agent to train."""
+"""An algorithm is its settings and `build`, which returns the agent to train.
+
+This module leaves PyTorch unloaded, so that a command can show and check settings at once.
+"""
 
 import importlib
 import inspect
@@ -7,21 +10,21 @@ from dataclasses import KW_ONLY, dataclass, fields
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from torch import nn
-from torchrl.data import ReplayBuffer
-from torchrl.objectives import LossModule
-
-from offbeat.components.data.dataset import OfflineDataset
 from offbeat.components.errors import SettingError
 from offbeat.components.runs.origin import Origin
 from offbeat.components.runs.sections import Data, Eval, Every, Train
 from offbeat.components.runs.settings import assign, check_names, check_ranges, section, setting
-from offbeat.components.training.health import Q_OUTPUTS
-from offbeat.components.training.stepper import PhasedStepper
-from offbeat.components.training.trainer import BatchSource
+from offbeat.components.training.q_outputs import Q_OUTPUTS
 
 if TYPE_CHECKING:
+    from torch import nn
+    from torchrl.data import ReplayBuffer
+    from torchrl.objectives import LossModule
+
+    from offbeat.components.data.dataset import OfflineDataset
     from offbeat.components.runs.run import Run
+    from offbeat.components.training.stepper import PhasedStepper
+    from offbeat.components.training.trainer import BatchSource
 
 
 @dataclass
@@ -45,9 +48,9 @@ class Agent:
         >>> agent = Agent(actor, PhasedStepper(loss, phases), run.batches())  # doctest: +SKIP
     """
 
-    actor: nn.Module
-    stepper: PhasedStepper
-    batches: BatchSource | ReplayBuffer | Callable[[], BatchSource | ReplayBuffer | None] | None
+    actor: "nn.Module"
+    stepper: "PhasedStepper"
+    batches: "BatchSource | ReplayBuffer | Callable[[], BatchSource | ReplayBuffer | None] | None"
     _: KW_ONLY
     capture: bool = False
     q_outputs: Sequence[str] = Q_OUTPUTS
@@ -56,7 +59,7 @@ class Agent:
     on_finish: Callable[[dict[str, Any]], None] | None = None
 
     @property
-    def loss(self) -> LossModule:
+    def loss(self) -> "LossModule":
         return self.stepper.loss
 
 
@@ -148,7 +151,7 @@ class Algorithm:
         """Return whether it learns from episodes that can terminate, even if no logged one did."""
         return False
 
-    def own_dataset(self) -> OfflineDataset | None:
+    def own_dataset(self) -> "OfflineDataset | None":
         """Return the data, for an algorithm that makes its own."""
         return None
 

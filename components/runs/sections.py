@@ -1,14 +1,15 @@
 """The groups of settings that algorithms share. docs/configuration.md says more of each key."""
 
 from dataclasses import dataclass
-from typing import Any
-
-import torch
+from typing import TYPE_CHECKING, Any
 
 from offbeat.components.data.repairs import ANSWERS
-from offbeat.components.modules.encoder import HistoryEncoder
-from offbeat.components.modules.memory import LRUMemory, LSTMMemory, Memory
 from offbeat.components.runs.settings import section, setting
+
+if TYPE_CHECKING:  # settings are read before PyTorch is loaded
+    import torch
+
+    from offbeat.components.modules.encoder import HistoryEncoder
 
 
 @dataclass
@@ -124,9 +125,12 @@ class Encoder:
         memory: str,
         observation_size: int,
         action_size: int,
-        hidden_dtype: torch.dtype | None = None,
-    ) -> HistoryEncoder:
+        hidden_dtype: "torch.dtype | None" = None,
+    ) -> "HistoryEncoder":
         """Return a new encoder whose memory is `"lstm"`, `"lru"` or `"none"`."""
+        from offbeat.components.modules.encoder import HistoryEncoder
+        from offbeat.components.modules.memory import LRUMemory, LSTMMemory, Memory
+
         module: Memory | None = None
         if memory == "lstm":
             module = LSTMMemory(self.width)

@@ -126,8 +126,9 @@ def check_ranges(settings: Any) -> None:
             continue
         if (choices := spec.metadata.get("choices")) and value not in choices:
             raise SettingError(f"{key} must be one of {', '.join(choices)}, not {value}.")
-        if spec.type in (int, float, bool) and isinstance(value, str):
-            raise SettingError(f"{key} must be of type {spec.type.__name__}, not {value!r}.")
+        kind = getattr(spec.type, "__name__", spec.type)  # a postponed annotation is a string
+        if kind in ("int", "float", "bool") and isinstance(value, str):
+            raise SettingError(f"{key} must be of type {kind}, not {value!r}.")
         if "range" in spec.metadata:
             _check_numbers(key, _plain(key, value, spec), spec)
 

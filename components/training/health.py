@@ -8,14 +8,10 @@ from typing import Any
 
 from offbeat.components.errors import DamageError
 from offbeat.components.training.metrics import read_metric
+from offbeat.components.training.q_outputs import Q_OUTPUTS
 from offbeat.components.training.run_folder import RunFolder
 
 HEALTH_FILE = "health.json"
-# The usual names of a loss's Q outputs, among them those of TorchRL's losses.
-Q_OUTPUTS = (
-    *("q", "q_real", "q_imagined", "q1", "q2", "q_mean", "mean_q", "q_value", "qvalue"),
-    *("pred_value", "state_action_value"),
-)
 MARGIN = 0.05  # of Q's range, for a critic's ordinary error
 SHORT_HORIZON = 10  # steps; the NEUBAY paper fails with medians of 2 and 7
 PATIENCE = 3  # logs in a row, since an untrained policy leaves the data too

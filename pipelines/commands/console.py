@@ -1,6 +1,7 @@
 """Terminal output of commands: logs on stderr, and a user's error without a traceback."""
 
 import errno
+import gc
 import logging
 import signal
 import sys
@@ -58,6 +59,24 @@ def terminal_output() -> Iterator[None]:
             yield
     finally:
         logger.handlers = previous_handlers
+
+
+@contextmanager
+def slow_imports() -> Iterator[None]:
+    """Speed up a block that imports PyTorch, or may.
+
+    Those imports take seconds, and make objects that last as long as the process. The garbage
+    collector is kept from searching them, then and at the exit.
+    """
+    if "torch" in sys.modules or not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @contextmanager

@@ -6,22 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
-from offbeat.components import (
-    OfflineDataset,
-    WorldEnsemble,
-    load_dataset,
-    load_world,
-    replay_open_loop,
-)
-from offbeat.components.analysis.diagnostics import Diagnosis, draw_diagnostics
+from offbeat import components as parts
 from offbeat.components.envs.tasks import BANDIT
 from offbeat.components.errors import DataError
-from offbeat.components.runs.data_loading import load_data
-from offbeat.components.runs.stored_runs import stored_config
-from offbeat.components.world.world_file import find_world
-from offbeat.pipelines.commands.console import console
+from offbeat.pipelines.commands.console import console, slow_imports
 
 
 def main() -> None:
@@ -42,14 +31,21 @@ def main() -> None:
         parser.error("--episodes must be at least 1, and --seed from 0 to 2**32 - 1")
 
     with console():
+        with slow_imports():
+            import torch
+
+            from offbeat.components.analysis.diagnostics import Diagnosis, draw_diagnostics
+
         settings = _settings_of(arguments.runs[0])
         read_options = settings["data"].reading() if settings else {}
         data = (
-            load_dataset(arguments.data, **read_options)
+            parts.load_dataset(arguments.data, **read_options)
             if arguments.data
             else _data_of(arguments.runs[0])
         )
-        replayed = load_dataset(arguments.replay, **read_options) if arguments.replay else data
+        replayed = data
+        if arguments.replay:
+            replayed = parts.load_dataset(arguments.replay, **read_options)
         for key in ("observation", "action"):
             found, needed = (tuple(dataset[:][key].shape[1:]) for dataset in (replayed, data))
             if found != needed:
@@ -61,7 +57,7 @@ def main() -> None:
         diagnoses = {}
         for label, world in zip(labels, worlds, strict=True):
             torch.manual_seed(arguments.seed)
-            open_loop = replay_open_loop(world, replayed[:], arguments.episodes)
+            open_loop = parts.replay_open_loop(world, replayed[:], arguments.episodes)
             diagnoses[label] = Diagnosis(
                 open_loop, world.uncertainty(data[:], progress=True).numpy()
             )
@@ -83,6 +79,8 @@ def main() -> None:
 
 def _settings_of(run: Path) -> dict[str, Any] | None:
     """Return a NEUBAY run's settings, or None for a bare world model."""
+    from offbeat.components.runs.stored_runs import stored_config
+
     if (settings := stored_config(run)) is None:
         return None
     if "world" not in settings or settings["data"].name == BANDIT:
@@ -90,19 +88,22 @@ def _settings_of(run: Path) -> dict[str, Any] | None:
     return settings
 
 
-def _data_of(run: Path) -> OfflineDataset:
+def _data_of(run: Path) -> "parts.OfflineDataset":
+    from offbeat.components.runs.data_loading import load_data
+    from offbeat.components.world.world_file import find_world
+
     if settings := _settings_of(run):
         return load_data(settings["data"])
     raise DataError(f"{find_world(run)} is not a run's folder, so name its data with --data.")
 
 
-def _world_of(run: Path, data: OfflineDataset) -> WorldEnsemble:
+def _world_of(run: Path, data: "parts.OfflineDataset") -> "parts.WorldEnsemble":
     """Load a run's world model, with the elites and the uncertainty measure that the run used."""
     settings = _settings_of(run)
     if settings is None:
-        return load_world(run, sha256=data.source.fingerprint)
+        return parts.load_world(run, sha256=data.source.fingerprint)
     path, elites = settings["world"]["path"], settings["world"]["elites"]
-    world = load_world(path or run, sha256=data.source.fingerprint, elites=elites)
+    world = parts.load_world(path or run, sha256=data.source.fingerprint, elites=elites)
     world.measure = settings["rollouts"]["uncertainty"]
     return world
 

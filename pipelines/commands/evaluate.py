@@ -4,11 +4,9 @@ import argparse
 import json
 from pathlib import Path
 
-from offbeat.components import Evaluation, RunFolder, find_task
 from offbeat.components.errors import SettingError
-from offbeat.components.runs.stored_runs import open_policy
 from offbeat.components.runs.user_code import import_simulator
-from offbeat.pipelines.commands.console import console
+from offbeat.pipelines.commands.console import console, slow_imports
 
 
 def main() -> None:
@@ -26,6 +24,10 @@ def main() -> None:
         parser.error("--seed must be from 0 to 2**32 - 1")
 
     with console():
+        with slow_imports():
+            from offbeat.components import Evaluation, RunFolder, find_task
+            from offbeat.components.runs.stored_runs import open_policy
+
         policy = open_policy(arguments.run)
         task = import_simulator(arguments.task) if arguments.task else policy.task
         if task is None:

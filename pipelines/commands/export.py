@@ -5,9 +5,7 @@ import logging
 import warnings
 from pathlib import Path
 
-from offbeat.components import export_policy
-from offbeat.components.runs.stored_runs import open_policy
-from offbeat.pipelines.commands.console import console
+from offbeat.pipelines.commands.console import console, slow_imports
 
 
 def main() -> None:
@@ -19,6 +17,10 @@ def main() -> None:
     # Silence the exporter's warnings about torchvision and its own deprecations.
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with console(), warnings.catch_warnings(action="ignore"):
+        with slow_imports():
+            from offbeat.components import export_policy
+            from offbeat.components.runs.stored_runs import open_policy
+
         metadata = export_policy(open_policy(arguments.run), arguments.output)
         print(f"Wrote {arguments.output}")
         for side in ("inputs", "outputs"):

@@ -8,12 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from offbeat.components import find_task, load_dataset, profile_dataset
-from offbeat.components.analysis.profile.figure import draw_profile
 from offbeat.components.data.log import format_rows
-from offbeat.components.runs.problem import Problem, find_simulator
 from offbeat.components.runs.user_code import import_simulator
-from offbeat.pipelines.commands.console import console
+from offbeat.pipelines.commands.console import console, slow_imports
 from offbeat.pipelines.commands.data_options import USAGE, with_options
 
 
@@ -41,6 +38,11 @@ def main() -> None:
         parser.error("--reference takes a poor return, and then a higher one")
 
     with console():
+        with slow_imports():
+            from offbeat.components import find_task, load_dataset, profile_dataset
+            from offbeat.components.analysis.profile.figure import draw_profile
+            from offbeat.components.runs.problem import Problem, find_simulator
+
         data = with_options(None, arguments.options)
         dataset = load_dataset(arguments.source, **data.reading(), warn=False)
         task, spaces = find_simulator(arguments.task and import_simulator(arguments.task), dataset)

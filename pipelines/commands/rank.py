@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from offbeat.components.analysis.markup import Table
-from offbeat.components.runs.ranking import RankOptions, rank_policies
-from offbeat.pipelines.commands.console import console
+from offbeat.pipelines.commands.console import console, slow_imports
 from offbeat.pipelines.commands.data_options import USAGE, is_data_option, with_options
 
 MOST_EPISODES = 10_000
@@ -38,6 +37,9 @@ def main() -> None:
         parser.error("--seed must be from 0 to 2**32 - 1")
 
     with console():
+        with slow_imports():
+            from offbeat.components.runs.ranking import RankOptions, rank_policies
+
         paths = [Path(text) for text in arguments.runs if not is_data_option(text)]
         edit_data = partial(with_options, overrides=list(filter(is_data_option, arguments.runs)))
         options = RankOptions(*(getattr(arguments, spec.name) for spec in fields(RankOptions)))

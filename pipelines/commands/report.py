@@ -5,9 +5,7 @@ from pathlib import Path
 
 from offbeat.components.analysis.report.writer import PAGE, RECORDS, write_report
 from offbeat.components.errors import DataError
-from offbeat.components.runs.reporting import read_runs
-from offbeat.pipelines.commands.console import console
-from offbeat.pipelines.launch.older_runs import identity_of_older_run
+from offbeat.pipelines.commands.console import console, slow_imports
 
 
 def main() -> None:
@@ -24,6 +22,10 @@ def main() -> None:
         parser.error(f"--output names a folder, which gets {PAGE} and the tables")
 
     with console():
+        with slow_imports():
+            from offbeat.components.runs.reporting import read_runs
+            from offbeat.pipelines.launch.older_runs import identity_of_older_run
+
         records = read_runs(arguments.runs, identity_of_older_run)
         folder = arguments.output.expanduser()
         if not records:

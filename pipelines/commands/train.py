@@ -2,7 +2,7 @@
 
 import sys
 
-from offbeat.pipelines.commands.console import console
+from offbeat.pipelines.commands.console import console, slow_imports
 from offbeat.pipelines.launch.launcher import command_line, import_algorithm
 
 
@@ -11,6 +11,6 @@ def main() -> None:
         asks_for_help = sys.argv[1:2] in (["-h"], ["--help"])
         print(__doc__, file=sys.stdout if asks_for_help else sys.stderr)
         sys.exit(0 if asks_for_help else 2)
-    with console():
+    with console(), slow_imports():
         algorithm = import_algorithm(sys.argv.pop(1))
     command_line(algorithm)

@@ -8,6 +8,7 @@ import math
 import os
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 from unittest import mock
 
 import hydra
@@ -22,13 +23,19 @@ from omegaconf import DictConfig, OmegaConf
 from offbeat import pipelines
 from offbeat.components.errors import NonFiniteError, SettingError
 from offbeat.components.runs.algorithm import Algorithm
-from offbeat.components.runs.result import Result
-from offbeat.components.runs.run_names import job_dir
-from offbeat.components.runs.training import train
 from offbeat.components.runs.user_code import import_function
-from offbeat.pipelines.commands.console import EXPECTED, console, describe, terminal_output
+from offbeat.pipelines.commands.console import (
+    EXPECTED,
+    console,
+    describe,
+    slow_imports,
+    terminal_output,
+)
 from offbeat.pipelines.launch import presets
 from offbeat.pipelines.launch.sweeps import Sweep, is_optimizing, register_launchers
+
+if TYPE_CHECKING:
+    from offbeat.components.runs.result import Result
 
 
 def command_line(algorithm: type[Algorithm], *others: type[Algorithm]) -> None:
@@ -39,7 +46,7 @@ def command_line(algorithm: type[Algorithm], *others: type[Algorithm]) -> None:
     """
     # From Python 3.14, argparse refuses one of Hydra 1.3's help texts, which is not a string.
     unchecked_help = mock.patch.object(argparse.ArgumentParser, "_check_help", create=True)
-    with console(), unchecked_help:
+    with console(), unchecked_help, presets.shared_store():
         algorithm = _importable(algorithm)
         presets.register(algorithm, *others)
         register_launchers()
@@ -84,6 +91,10 @@ def _job(sweep: Sweep, config: DictConfig) -> float | None:
     job = HydraConfig.get()
     try:
         algorithm = presets.algorithm_of(config, job, swept := list(sweep.axes()))
+        with slow_imports():
+            from offbeat.components.runs.run_names import job_dir
+            from offbeat.components.runs.training import train
+
         shares_folder = "run_dir" not in swept and not OmegaConf.is_interpolation(config, "run_dir")
         if algorithm.run_dir is not None and swept and shares_folder:
             algorithm.run_dir = str(job_dir(algorithm))
@@ -105,7 +116,7 @@ def _job(sweep: Sweep, config: DictConfig) -> float | None:
         ) from None
 
 
-def _objective(result: Result) -> float:
+def _objective(result: "Result") -> float:
     """Return the score, or the return where there is no scale. A diverged run is the worst."""
     if result.episode_return is None:
         raise SettingError("This run has no score to optimise. Set eval.env and eval.episodes.")

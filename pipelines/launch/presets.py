@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
+from unittest import mock
 
 import hydra
 from hydra.core.config_search_path import ConfigSearchPath
@@ -32,6 +33,16 @@ AnAlgorithm = TypeVar("AnAlgorithm", bound=Algorithm)
 class SharedConfigs(SearchPathPlugin):
     def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
         search_path.append("offbeat", f"file://{CONFIGS / 'shared'}")
+
+
+@contextmanager
+def shared_store() -> Iterator[None]:
+    """Keep Hydra from copying its whole store, which it does 80 times to show the help.
+
+    The copies protect nothing, since the store gives out a copy of each config that is loaded.
+    """
+    with mock.patch.object(ConfigStore, "__deepcopy__", lambda store, _: store, create=True):
+        yield
 
 
 def preset_folder(algorithm: type[Algorithm]) -> Path:
@@ -192,7 +203,8 @@ def _own_hydra(algorithm: type[Algorithm]) -> Iterator[None]:
     state = GlobalHydra.instance()
     callers, state.hydra = state.hydra, None
     try:
-        with hydra.initialize_config_dir(str(preset_folder(algorithm)), version_base="1.3"):
+        folder = str(preset_folder(algorithm))
+        with shared_store(), hydra.initialize_config_dir(folder, version_base="1.3"):
             yield
     finally:
         GlobalHydra.instance().hydra = callers

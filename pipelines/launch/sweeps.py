@@ -13,10 +13,10 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TextIO, TypeVar
 
-import torch
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
@@ -24,9 +24,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.experimental.callback import Callback
 from hydra.types import RunMode
 from hydra_plugins.hydra_submitit_launcher.config import LocalQueueConf, SlurmQueueConf
-from joblib import effective_n_jobs
 from omegaconf import II, DictConfig, OmegaConf
-from torchrl.checkpoint import StopOnSignal
 
 from offbeat.components.errors import StopRequested
 
@@ -118,8 +116,18 @@ class Sweep:
     """What the launching process knows. It travels to each job, which Hydra tells only its own."""
 
     overrides: list[str]
-    threads: int = field(default_factory=torch.get_num_threads)
     process: int = field(default_factory=os.getpid)
+
+    @cached_property
+    def threads(self) -> int:
+        """The launching process's number of threads. Help and a mistyped key never ask for it."""
+        import torch
+
+        return torch.get_num_threads()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Count the threads before the sweep travels, since a launcher limits its workers'."""
+        return vars(self) | {"threads": self.threads}
 
     def axes(self) -> dict[str, int]:
         """Return how many values each swept key takes. An interval has one for each trial."""
@@ -140,12 +148,16 @@ class Sweep:
 
     def run(self, job: Callable[[], Outcome]) -> Outcome:
         """Call a job with the threads and the signal handling that suit its launcher."""
+        import torch
+        from joblib import effective_n_jobs
+
         hydra, jobs = HydraConfig.get(), math.prod(self.axes().values())
         launcher = None if os.getpid() == self.process else _launcher(hydra)
         if is_optimizing(hydra):
             jobs = hydra.sweeper.get("n_jobs", jobs)
         if launcher == "JoblibLauncher":
-            self._share_threads(min(jobs, effective_n_jobs(hydra.launcher.n_jobs)))
+            at_once = min(jobs, effective_n_jobs(hydra.launcher.n_jobs))
+            torch.set_num_threads(self._share_of_threads(at_once))
             threading.Thread(target=self._end_with_launcher, daemon=True).start()
             with _labelled(f"job {hydra.job.num}"):
                 return job()
@@ -153,12 +165,12 @@ class Sweep:
             if threads := hydra.launcher.cpus_per_task or hydra.launcher.get("cpus_per_gpu"):
                 torch.set_num_threads(threads)
             elif launcher == "LocalLauncher":  # which starts every job at once
-                self._share_threads(jobs)
+                torch.set_num_threads(self._share_of_threads(jobs))
             return _save_before_requeuing(job)
         return job()
 
-    def _share_threads(self, jobs: int) -> None:
-        torch.set_num_threads(max(1, self.threads // jobs))
+    def _share_of_threads(self, jobs: int) -> int:
+        return max(1, self.threads // jobs)
 
     def _end_with_launcher(self) -> None:
         """After `kill -9`, a worker that went on would keep its folder from the next sweep."""
@@ -181,6 +193,8 @@ def _save_before_requeuing(job: Callable[[], Outcome]) -> Outcome:
     Slurm's SIGTERM may mean pre-emption or `scancel`. The trainer saves, and then, as submitit
     expects, the job goes on until the next signal decides.
     """
+    from torchrl.checkpoint import StopOnSignal
+
     requeue: Any = signal.getsignal(signal.SIGUSR2)
     pending = threading.Event()
 
