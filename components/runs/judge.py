@@ -8,6 +8,7 @@ import torch
 
 from offbeat.components.data.dataset import OfflineDataset
 from offbeat.components.errors import DataError
+from offbeat.components.files import sha256
 from offbeat.components.training.hardware import Hardware
 from offbeat.components.training.run_folder import RunFolder
 from offbeat.components.training.seeds import stream_seed
@@ -18,7 +19,7 @@ from offbeat.components.world.world_trainer import NothingLearnedError, WorldTra
 
 MEMBERS, ELITES, HIDDEN = 12, 10, (128, 128, 128, 128)  # NEUBAY's `size=small`
 BATCH, BATCHES, MAX_EPOCHS, LEARNING_RATE = 256, 20_000, 50, 2e-3
-WORTH_COMPILING = 5000  # batches
+LONG_FIT = 5000  # batches, above which a fit is compiled, and in bfloat16 if the device has it
 
 log = logging.getLogger(__name__)
 
@@ -34,13 +35,19 @@ def fit_judge(
         path = folder.path / WORLD_FILE
         if not path.exists():
             log.info("Fitting a world model, once for this data, in %s", folder.path)
-            is_long = epochs * batches_per_epoch > WORTH_COMPILING
-            hardware = Hardware.choose(device, "fp32", compile="auto" if is_long else False)
+            is_long = epochs * batches_per_epoch > LONG_FIT
+            if is_long:
+                hardware = Hardware.choose(device, precision="auto", compile="auto")
+            else:
+                hardware = Hardware.choose(device, precision="fp32", compile=False)
             judge_seed = stream_seed(seed, "judge")
             torch.manual_seed(judge_seed)
             observations, actions = (logged[key].shape[1] for key in ("observation", "action"))
+            untrained = WorldEnsemble(
+                MEMBERS, observations, actions, HIDDEN, hidden_dtype=hardware.hidden_dtype
+            )
             trainer = WorldTrainer(
-                WorldEnsemble(MEMBERS, observations, actions, HIDDEN).to(hardware.device),
+                untrained.to(hardware.device),
                 logged,
                 batch_size=BATCH,
                 lr=LEARNING_RATE,
@@ -60,9 +67,22 @@ def fit_judge(
     return path
 
 
-def load_judge(path: Path, dataset: OfflineDataset) -> tuple[WorldEnsemble, float]:
-    """Return the ensemble's elites, and their maximum epistemic uncertainty on the data."""
+def load_judge(
+    path: Path, dataset: OfflineDataset, *, cache: bool = False
+) -> tuple[WorldEnsemble, float]:
+    """Return the ensemble's elites, and their maximum epistemic uncertainty on the data.
+
+    Args:
+        cache: store that threshold beside the model, since it takes a pass over all the data.
+    """
     world = load_world(path, sha256=dataset.source.fingerprint)
     world = world.select(torch.arange(min(ELITES, world.count)))
     world.measure = "epistemic"
-    return world, Calibration.measure(world, dataset[:], progress=True).threshold
+
+    def measure() -> dict[str, float]:
+        return {"threshold": Calibration.measure(world, dataset[:], progress=True).threshold}
+
+    if not cache:
+        return world, measure()["threshold"]
+    name = f"threshold-{sha256(path)[:16]}.json"  # a refitted model has another
+    return world, RunFolder(path.parent).remember(name, measure)["threshold"]

@@ -64,7 +64,7 @@ def rank_policies(
 
     dataset, seed = problem.dataset, options.seed
     path = find_world(options.world or fit_judge(dataset, seed, options.epochs, options.device))
-    world, threshold = load_judge(path, dataset)
+    world, threshold = load_judge(path, dataset, cache=options.world is None)
     judge = ImaginedEvaluation(
         world,
         dataset[:],

@@ -6,8 +6,17 @@ import pytest
 import torch
 
 from helpers import ROOT, TINY, TINY_NEUBAY, offbeat, python, write_hdf5
-from offbeat import load_policy
-from offbeat.components import Evaluation, Policy, Scalers, TanhGaussianActor, record
+from offbeat import load_dataset, load_policy
+from offbeat.components import (
+    Calibration,
+    Evaluation,
+    Hardware,
+    Policy,
+    Scalers,
+    TanhGaussianActor,
+    record,
+)
+from offbeat.components.runs.judge import fit_judge, load_judge
 from offbeat.components.runs.user_code import import_simulator
 
 BRIEFLY = ("--epochs", 1, "--episodes", 1, "--steps", 20)
@@ -25,6 +34,29 @@ def rank(capsys):
 
 def names(outcome):
     return sorted(policy["name"] for policy in outcome["policies"])
+
+
+def test_a_judges_stored_threshold_is_the_measured_one(monkeypatch):
+    dataset = load_dataset(record("Pendulum-v1", 400))
+    path = fit_judge(dataset, seed=0, epochs=2)
+    _, measured = load_judge(path, dataset)
+    assert load_judge(path, dataset, cache=True)[1] == measured
+    monkeypatch.setattr(Calibration, "measure", lambda *_, **__: pytest.fail("it measured again"))
+    assert load_judge(path, dataset, cache=True)[1] == measured
+
+
+def test_a_judge_fitted_in_bfloat16_agrees_with_one_in_float32(monkeypatch):
+    dataset = load_dataset(record("Pendulum-v1", 400))
+
+    def predictions():
+        world, _ = load_judge(fit_judge(dataset, seed=0, epochs=5), dataset)
+        shutil.rmtree("runs")
+        return world.predict(dataset[:]["observation"], dataset[:]["action"])[0].mean(0)
+
+    plain = predictions()
+    lowered = Hardware(torch.device("cpu"), "bf16", compile=False)
+    monkeypatch.setattr(Hardware, "choose", lambda *_, **__: lowered)
+    assert 0 < (predictions() - plain).abs().mean() < 0.01
 
 
 def test_both_kinds_of_policy_and_their_snapshots_are_ranked(rank, capsys):
