@@ -4,44 +4,34 @@ The log pulls only one of two arms. A recurrent double DQN, trained in an ensemb
 the other arm, learns to try it and to keep to whichever pays more. See docs/neubay.md.
 """
 
+from __future__ import annotations
+
 import copy
 from dataclasses import astuple, dataclass, replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
-import torch
-from tensordict.nn import TensorDictSequential
-from torch.optim.lr_scheduler import CosineAnnealingLR
-from torchrl.data import OneHot
-from torchrl.modules import EGreedyModule
-from torchrl.objectives import SoftUpdate
-
-from offbeat import Agent, Run, command_line, load_dataset
+from offbeat import Agent, command_line
+from offbeat import components as parts  # each loads on first use, so that --help is quick
 from offbeat.components import (
     Data,
     Encoder,
     Eval,
-    GradientStepper,
-    ImaginedBatches,
-    ImaginedEnv,
     Network,
-    OfflineDataset,
-    RecurrentDQNLoss,
-    RecurrentPolicy,
-    RecurrentQNetwork,
     Rounds,
     SettingError,
     Train,
     World,
     WorldAlgorithm,
-    WorldEnsemble,
     section,
     setting,
     stream_seed,
 )
-from offbeat.components.analysis.bandit import draw_bandit, returns_per_pull
 from offbeat.components.envs.bandit import bandit_log
 from offbeat.components.envs.tasks import BANDIT, BANDIT_PULLS
+
+if TYPE_CHECKING:
+    from tensordict.nn import TensorDictSequential
 
 
 @dataclass
@@ -80,11 +70,21 @@ class Bandit(WorldAlgorithm):
 
     published_presets: ClassVar = "neubay"
 
-    def build(self, run: Run) -> Agent:
+    def build(self, run: parts.Run) -> Agent:
+        import torch
+        from tensordict.nn import TensorDictSequential
+        from torch.optim.lr_scheduler import CosineAnnealingLR
+        from torchrl.data import OneHot
+        from torchrl.modules import EGreedyModule
+        from torchrl.objectives import SoftUpdate
+
+        from offbeat.components.analysis.bandit import returns_per_pull
+
         torch.manual_seed(stream_seed(self.seed, "agent"))  # apart from the world model's stream
         encoder = self.encoder.build(self.memory, run.observation_size, run.action_size)
-        network = RecurrentQNetwork(encoder, self.head.hidden, self.initial_value).to(run.device)
-        loss = RecurrentDQNLoss(network, self.gamma, self.huber_threshold)
+        network = parts.RecurrentQNetwork(encoder, self.head.hidden, self.initial_value)
+        network.to(run.device)
+        loss = parts.RecurrentDQNLoss(network, self.gamma, self.huber_threshold)
         adam = torch.optim.Adam(network.parameter_groups(self.head.lr, self.encoder.lr), fused=True)
         decay = [CosineAnnealingLR(adam, self.train.updates)] if self.head.decay else []
         arms, (final, updates) = (
@@ -92,14 +92,14 @@ class Bandit(WorldAlgorithm):
             astuple(self.exploration),
         )
         epsilon = EGreedyModule(arms, 1.0, final, updates, device=run.device)
-        stepper = GradientStepper(
+        stepper = parts.GradientStepper(
             loss,
             [adam],
             after=[SoftUpdate(loss, tau=self.tau), epsilon, *decay],
             max_grad_norm=self.max_grad_norm,
             compile=run.hardware.compile,
         )
-        greedy = RecurrentPolicy(network, copy.deepcopy(run.scalers).to(run.device))
+        greedy = parts.RecurrentPolicy(network, copy.deepcopy(run.scalers).to(run.device))
         return Agent(
             network,
             stepper,
@@ -108,21 +108,23 @@ class Bandit(WorldAlgorithm):
             on_finish=partial(self._draw, run),
         )
 
-    def own_dataset(self) -> OfflineDataset:
-        dataset = load_dataset(bandit_log())
+    def own_dataset(self) -> parts.OfflineDataset:
+        dataset = parts.load_dataset(bandit_log())
         dataset.source = replace(dataset.source, name="pulls of the bandit's first arm")
         return dataset
 
-    def _reward_model(self, run: Run) -> WorldEnsemble:
+    def _reward_model(self, run: parts.Run) -> parts.WorldEnsemble:
         stopping = {"criterion": "nll", "min_gain": 0.001}
         return self.world_model(run, has_state=False, standardize=False, stopping=stopping)
 
-    def _imagined_pulls(self, run: Run, explorer: TensorDictSequential) -> ImaginedBatches | None:
+    def _imagined_pulls(
+        self, run: parts.Run, explorer: TensorDictSequential
+    ) -> parts.ImaginedBatches | None:
         self.require_room(run, BANDIT_PULLS)
         world, spaces = self._reward_model(run), run.problem.spaces
         if self.world.only:
             return None
-        env = ImaginedEnv(
+        env = parts.ImaginedEnv(
             world,
             run.dataset[:],
             spaces.action_low,
@@ -133,7 +135,9 @@ class Bandit(WorldAlgorithm):
         )
         return self.batches_from(run, env, explorer, tapes=self.memory != "none")
 
-    def _draw(self, run: Run, result: dict[str, Any]) -> None:
+    def _draw(self, run: parts.Run, result: dict[str, Any]) -> None:
+        from offbeat.components.analysis.bandit import draw_bandit
+
         if result["probe"]:
             returns = {f"penalty {self.rollouts.penalty:g}": [result["probe"]]}
             draw_bandit(self._reward_model(run), returns, run.folder.path / "bandit.png")

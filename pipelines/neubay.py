@@ -4,26 +4,19 @@ Ni et al. (arXiv 2512.04341) treat a world ensemble as a posterior over worlds, 
 with memory on long rollouts in it, with no penalty for leaving the data. See docs/neubay.md.
 """
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import ClassVar
 
-import torch
-from torchrl.objectives import SoftUpdate
-
-from offbeat import Agent, Run, command_line
+from offbeat import Agent, command_line
+from offbeat import components as parts  # each loads on first use, so that --help is quick
 from offbeat.components import (
-    CosineDecay,
     Data,
     Encoder,
     Eval,
-    Hardware,
     ModelBased,
     Network,
-    NEUBAYLoss,
-    Phase,
-    PhasedStepper,
-    RecurrentActor,
-    RecurrentCritic,
     SettingError,
     Temperature,
     Train,
@@ -65,7 +58,9 @@ class NEUBAY(ModelBased):
     published_presets: ClassVar = "neubay"
     usual_choices: ClassVar = {"size": "paper", "recipe": "paper"}
 
-    def build(self, run: Run) -> Agent:
+    def build(self, run: parts.Run) -> Agent:
+        import torch
+
         run.require_memory(self.memory_needed(), "Lower train.batch_size or the widths.")
         torch.manual_seed(stream_seed(self.seed, "agent"))  # apart from the world model's stream
         actor, stepper = self.make_learner(run.observation_size, run.action_size, run.hardware)
@@ -77,14 +72,17 @@ class NEUBAY(ModelBased):
         )
 
     def make_learner(
-        self, observation_size: int, action_size: int, hardware: Hardware
-    ) -> tuple[RecurrentActor, PhasedStepper]:
+        self, observation_size: int, action_size: int, hardware: parts.Hardware
+    ) -> tuple[parts.RecurrentActor, parts.PhasedStepper]:
         """Return the actor, and the stepper that trains it."""
+        from torch.optim import Adam
+        from torchrl.objectives import SoftUpdate
+
         encoding = (self.memory, observation_size, action_size, hardware.hidden_dtype)
-        actor = RecurrentActor(self.encoder.build(*encoding), self.actor.hidden)
+        actor = parts.RecurrentActor(self.encoder.build(*encoding), self.actor.hidden)
         heads = (self.critics.count, self.critics.hidden, hardware.hidden_dtype)
-        critic = RecurrentCritic(self.encoder.build(*encoding), *heads)
-        loss = NEUBAYLoss(
+        critic = parts.RecurrentCritic(self.encoder.build(*encoding), *heads)
+        loss = parts.NEUBAYLoss(
             actor.to(hardware.device),
             critic.to(hardware.device),
             real_weight=self.real_weight,
@@ -98,16 +96,18 @@ class NEUBAY(ModelBased):
         actor_groups = actor.parameter_groups(self.actor.lr, self.encoder.lr)
         alpha_group = {"params": [loss.log_alpha], "lr": self.temperature.lr, "clip": False}
         critic_adam, actor_adam, alpha_adam = (
-            torch.optim.Adam(groups, fused=True)
-            for groups in (critic_groups, actor_groups, [alpha_group])
+            Adam(groups, fused=True) for groups in (critic_groups, actor_groups, [alpha_group])
         )
-        decay = [CosineDecay(actor_adam, self.train.updates)] if self.actor.decay else []
+        decay = [parts.CosineDecay(actor_adam, self.train.updates)] if self.actor.decay else []
         clip = self.max_grad_norm
         phases = [
-            Phase(loss.qvalue_loss, [critic_adam], [SoftUpdate(loss, tau=self.tau)], clip),
-            Phase(loss.actor_loss, [actor_adam, alpha_adam], decay, clip),
+            parts.Phase(loss.qvalue_loss, [critic_adam], [SoftUpdate(loss, tau=self.tau)], clip),
+            parts.Phase(loss.actor_loss, [actor_adam, alpha_adam], decay, clip),
         ]
-        return actor, PhasedStepper(loss, phases, shared=loss.with_policy, compile=hardware.compile)
+        stepper = parts.PhasedStepper(
+            loss, phases, shared=loss.with_policy, compile=hardware.compile
+        )
+        return actor, stepper
 
     def memory_needed(self) -> int:
         """Return the bytes that the agent's training takes at its peak, roughly."""

@@ -1,24 +1,28 @@
-"""The base of algorithms that learn from imagined rollouts which go on from logged histories."""
+"""The base of algorithms that learn from imagined rollouts which go on from logged histories.
+
+Methods import what needs PyTorch, so that a command can show and check the settings without it.
+"""
+
+from __future__ import annotations
 
 import copy
 import logging
 import math
 from dataclasses import asdict, dataclass
-
-from torch import nn
+from typing import TYPE_CHECKING
 
 from offbeat.components.files import sha256
-from offbeat.components.policies.policy_file import make_policy
-from offbeat.components.runs import termination_choice
-from offbeat.components.runs.run import Run
 from offbeat.components.runs.settings import section, setting
 from offbeat.components.runs.user_code import import_function
 from offbeat.components.runs.world_algorithm import Rounds, WorldAlgorithm
-from offbeat.components.world.calibration import Calibration
-from offbeat.components.world.ensemble import WorldEnsemble
-from offbeat.components.world.imagined_batches import ImaginedBatches
-from offbeat.components.world.imagined_env import ImaginedEnv
-from offbeat.components.world.termination import termination_rule
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from offbeat.components.runs.run import Run
+    from offbeat.components.world.calibration import Calibration
+    from offbeat.components.world.ensemble import WorldEnsemble
+    from offbeat.components.world.imagined_batches import ImaginedBatches
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +54,10 @@ class ModelBased(WorldAlgorithm):
 
     def check(self) -> None:
         super().check()
-        termination_choice.check_choice(self.rollouts.termination, "rollouts.termination")
+        if self.rollouts.termination:
+            from offbeat.components.runs.termination_choice import check_choice
+
+            check_choice(self.rollouts.termination, "rollouts.termination")
 
     def input_files(self) -> dict[str, str]:
         files, choice = super().input_files(), self.rollouts.termination
@@ -60,6 +67,8 @@ class ModelBased(WorldAlgorithm):
         return files
 
     def may_terminate(self, task: str | None) -> bool:
+        from offbeat.components.world.termination import termination_rule
+
         if choice := self.rollouts.termination:
             return choice != "never"
         return task is not None and termination_rule(task) is not None
@@ -74,6 +83,10 @@ class ModelBased(WorldAlgorithm):
         Args:
             tapes: whole episodes, for an agent with memory. False gives single transitions.
         """
+        from offbeat.components.policies.policy_file import make_policy
+        from offbeat.components.runs import termination_choice
+        from offbeat.components.world.imagined_env import ImaginedEnv
+
         if not run.is_training:
             return None
         problem, rollouts = run.problem, self.rollouts
@@ -107,6 +120,7 @@ class ModelBased(WorldAlgorithm):
 
     def _calibrate(self, run: Run, world: WorldEnsemble) -> Calibration:
         """Measure the threshold. That takes minutes at the paper's size, so a run keeps its own."""
+        from offbeat.components.world.calibration import Calibration
 
         def measure() -> dict[str, float]:
             quantile = self.rollouts.quantile

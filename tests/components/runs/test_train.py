@@ -55,6 +55,11 @@ def scores(*columns):
     return [tuple(row[name] for name in columns) for row in rows]
 
 
+def test_a_postponed_annotation_still_gives_a_setting_its_type():
+    with pytest.raises(SettingError, match="decay must be of type bool"):
+        NEUBAY.preset("quickstart", actor={"decay": "no"}).check()
+
+
 def test_every_kind_of_data_trains_the_same_policy_in_a_folder_of_its_own():
     frame = small_plant()
     frame.to_parquet("plant.parquet")
