@@ -18,9 +18,10 @@ from torchrl.record.loggers import CSVLogger
 from helpers import TINY, metric_rows, offbeat, small_plant
 from offbeat import Agent, Algorithm, OffbeatError, load_agent, load_dataset, train
 from offbeat import components as parts
+from offbeat.components import SettingError
 from offbeat.components.runs import data_loading
 from offbeat.components.runs.identity import identity
-from offbeat.pipelines import SWDG
+from offbeat.pipelines import NEUBAY, SWDG
 from offbeat.pipelines.launch.presets import presets
 
 QUICK = {"updates": 6, "compile": False, "device": "cpu", "precision": "fp32"}
