@@ -18,9 +18,10 @@ from torchrl.record.loggers import CSVLogger
 from helpers import TINY, metric_rows, offbeat, small_plant
 from offbeat import Agent, Algorithm, OffbeatError, load_agent, load_dataset, train
 from offbeat import components as parts
+from offbeat.components import SettingError
 from offbeat.components.runs import data_loading
 from offbeat.components.runs.identity import identity
-from offbeat.pipelines import SWDG
+from offbeat.pipelines import NEUBAY, SWDG
 from offbeat.pipelines.launch.presets import presets
 
 QUICK = {"updates": 6, "compile": False, "device": "cpu", "precision": "fp32"}
@@ -53,6 +54,11 @@ class Cloning(Algorithm):
 def scores(*columns):
     rows = csv.DictReader(Path("report/scores.csv").read_text().splitlines())
     return [tuple(row[name] for name in columns) for row in rows]
+
+
+def test_a_postponed_annotation_still_gives_a_setting_its_type():
+    with pytest.raises(SettingError, match="decay must be of type bool"):
+        NEUBAY.preset("quickstart", actor={"decay": "no"}).check()
 
 
 def test_every_kind_of_data_trains_the_same_policy_in_a_folder_of_its_own():
