@@ -1,38 +1,30 @@
-"""The base of algorithms that fit a world ensemble, and learn from rollouts in it."""
+"""The base of algorithms that fit a world ensemble, and learn from rollouts in it.
+
+Methods import what needs PyTorch, so that a command can show and check the settings without it.
+"""
+
+from __future__ import annotations
 
 import copy
 import logging
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import torch
-
-from offbeat.components.data.tapes import TapeBuffer, row_bytes
 from offbeat.components.errors import DataError, SettingError
 from offbeat.components.files import sha256
 from offbeat.components.free_memory import free_memory, require_memory
-from offbeat.components.runs.agent_training import intervals
 from offbeat.components.runs.algorithm import Algorithm
-from offbeat.components.runs.result_file import ResultFile
-from offbeat.components.runs.resuming import MAY_CHANGE
-from offbeat.components.runs.run import Run
 from offbeat.components.runs.settings import nested, section, setting
-from offbeat.components.training.hardware import Hardware
-from offbeat.components.training.run_folder import RunFolder
 from offbeat.components.training.seeds import stream_seed
-from offbeat.components.world.ensemble import WorldEnsemble
-from offbeat.components.world.imagined_batches import ImaginedBatches
-from offbeat.components.world.imagined_env import AnyPolicy, ImaginedEnv
-from offbeat.components.world.world_file import (
-    WORLD_FILE,
-    WORLD_FOLDER,
-    find_world,
-    load_world,
-    save_world,
-)
-from offbeat.components.world.world_trainer import WorldTrainer
+
+if TYPE_CHECKING:
+    from offbeat.components.runs.run import Run
+    from offbeat.components.training.hardware import Hardware
+    from offbeat.components.world.ensemble import WorldEnsemble
+    from offbeat.components.world.imagined_batches import ImaginedBatches
+    from offbeat.components.world.imagined_env import AnyPolicy, ImaginedEnv
 
 WORLD_HASH = "The world model's SHA-256"
 
@@ -98,12 +90,16 @@ class WorldAlgorithm(Algorithm):
         return super().operational() | {"world.only"}
 
     def input_files(self) -> dict[str, str]:
+        from offbeat.components.world.world_file import find_world
+
         if self.world.path is None:
             return {}
         return {"world.path": f"a world model with SHA-256 {sha256(find_world(self.world.path))}"}
 
     def require_room(self, run: Run, step_limit: int) -> None:
         """Refuse, before any fitting, a world model or a buffer that would not fit."""
+        from offbeat.components.data.tapes import TapeBuffer, row_bytes
+
         world, rollouts, sizes = self.world, self.rollouts, (run.observation_size, run.action_size)
         if rollouts.buffer_rows <= step_limit:
             raise SettingError(
@@ -130,6 +126,10 @@ class WorldAlgorithm(Algorithm):
             has_state: false models a bandit's reward from the action alone.
             fitting: further arguments of `WorldTrainer`.
         """
+        import torch
+
+        from offbeat.components.world.world_file import find_world, load_world
+
         if not run.is_training:  # `load_agent` fits and writes nothing
             path = find_world(self.world.path or run.folder.path)
             world = load_world(path, elites=self.world.elites)
@@ -165,6 +165,9 @@ class WorldAlgorithm(Algorithm):
         Args:
             tapes: whole episodes, for an agent with memory. False gives single transitions.
         """
+        from offbeat.components.data.tapes import TapeBuffer
+        from offbeat.components.world.imagined_batches import ImaginedBatches
+
         if tapes and self.train.batch_size <= env.step_limit:
             log.warning(
                 "A tape starts at an episode's first step, so with train.batch_size=%d nothing is "
@@ -194,6 +197,14 @@ class WorldAlgorithm(Algorithm):
 
     def _fit_world(self, run: Run, has_state: bool, fitting: dict[str, Any]) -> Path:
         """Fit the model as a run of its own, in the folder `world`, and return its file."""
+        from offbeat.components.runs.agent_training import intervals
+        from offbeat.components.runs.result_file import ResultFile
+        from offbeat.components.runs.resuming import MAY_CHANGE
+        from offbeat.components.training.run_folder import RunFolder
+        from offbeat.components.world.ensemble import WorldEnsemble
+        from offbeat.components.world.world_file import WORLD_FILE, WORLD_FOLDER, save_world
+        from offbeat.components.world.world_trainer import WorldTrainer
+
         wanted, hardware = self.world, run.hardware
         bound = {
             key: value

@@ -11,7 +11,6 @@ from offbeat.pipelines import SWDG, cli
 from offbeat.pipelines.commands.console import slow_imports
 from offbeat.pipelines.launch import presets
 
-NEEDS_PYTORCH = {"neubay"}
 WITHOUT_PYTORCH = """
 import runpy, sys
 sys.modules["torch"] = None  # importing it then raises an error
@@ -25,13 +24,13 @@ def run_without_pytorch(script, *arguments, cwd):
     return python("-c", WITHOUT_PYTORCH, script, *arguments, cwd=cwd, check=False)
 
 
-@pytest.mark.parametrize("command", [name for name in cli.COMMANDS if name not in NEEDS_PYTORCH])
+@pytest.mark.parametrize("command", cli.COMMANDS)
 def test_help_needs_no_pytorch(command, tmp_path):
     done = run_without_pytorch("cli.py", command, "--help", cwd=tmp_path)
     assert (done.returncode, done.stderr) == (0, "")
 
 
-@pytest.mark.parametrize("method", [name for name in cli.ALGORITHMS if name not in NEEDS_PYTORCH])
+@pytest.mark.parametrize("method", cli.ALGORITHMS)
 @pytest.mark.parametrize(
     ("override", "message"),
     [("critcs.count=3", "Key 'critcs' not in"), ("gamma=2", "gamma must be at least 0")],
