@@ -110,7 +110,8 @@ class SWDG(Algorithm):
         sizes = (count, observation_size, action_size, self.critics.hidden)
         ensemble = kind(*sizes, hardware.hidden_dtype, first_q)
         critics = parts.WindowedEnsemble(ensemble, window).to(device)
-        actor = parts.TanhGaussianActor(observation_size, action_size, self.actor.hidden).to(device)
+        actor_sizes = (observation_size, action_size, self.actor.hidden)
+        actor = parts.TanhGaussianActor(*actor_sizes, hardware.hidden_dtype).to(device)
         loss = self.make_loss(actor, critics)
 
         optimizers = [

@@ -3,10 +3,15 @@
 import hashlib
 import os
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import platformdirs
 import torch
 from torch import Tensor, fx
+
+from offbeat.components.compiling.recording import Recording
+from offbeat.components.compiling.undo import tensors_in
+from offbeat.components.compiling.products import float32_products
 
 Compiled = Callable[..., Sequence[Tensor]]
 CACHE_VARIABLE = "TORCHINDUCTOR_CACHE_DIR"
@@ -41,12 +46,36 @@ def graph_key(graph: fx.GraphModule, inputs: Sequence[Tensor]) -> str:
 def compile_graph(graph: fx.GraphModule, inputs: Sequence[Tensor]) -> Compiled:
     """Return `graph` as compiled code, for inputs of exactly these layouts."""
     if (key := graph_key(graph, inputs)) not in _compiled:
+        from offbeat.components.compiling.hoisting import HoistSmallTensors
+
         keep_compiled_code()
-        with torch.no_grad():
+        hoist = HoistSmallTensors()
+        with torch.no_grad(), float32_products("ieee"):
             _compiled[key] = torch._inductor.standalone_compile(
                 graph,
                 list(inputs),
                 dynamic_shapes="from_example_inputs",
-                options={"config_patches": OPTIONS},
+                options={"config_patches": OPTIONS | {"post_grad_custom_post_pass": hoist}},
             )
     return _compiled[key]
+
+
+def compile_function(function: Callable[..., Sequence[Tensor]]) -> Compiled:
+    """Return a function of tensors and constants that is compiled for each layout of them.
+
+    The function must touch no other tensors, and may write only to arguments that it does not read.
+    """
+    by_layout: dict[Any, Compiled] = {}
+
+    def call(*arguments: Any) -> Sequence[Tensor]:
+        arguments = tuple(x.contiguous() if isinstance(x, Tensor) else x for x in arguments)
+        tensors = [x for x in arguments if isinstance(x, Tensor)]
+        layouts = [(x.shape, x.dtype) if isinstance(x, Tensor) else x for x in arguments]
+        if (key := (*layouts, torch.get_num_threads())) not in by_layout:
+            copies = [x.detach().clone() if isinstance(x, Tensor) else x for x in arguments]
+            with torch.no_grad(), Recording(tensors_in(copies)) as recording:
+                outputs = function(*copies)
+            by_layout[key] = compile_graph(recording.graph(outputs), recording.inputs)
+        return by_layout[key](*tensors)
+
+    return call

@@ -4,7 +4,7 @@ A tensor is known by its memory and layout, so parameters, optimisers' moments a
 call touches become the graph's inputs without being listed.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from operator import getitem
 from typing import Any, Self
@@ -14,13 +14,14 @@ import torch
 from torch import Tensor, fx
 from torch.distributions import Distribution
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
 from torch.utils._pytree import tree_map_only
 
 from offbeat.components.compiling.undo import memory_key, tensors_in, whole_memory
 
 aten = torch.ops.aten
 READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+MAX_OPERATIONS = 10_000  # which already take minutes to compile
 INDEXING = (aten.index, aten.index_put_, aten.index_put, aten._index_put_impl_)
 
 
@@ -50,6 +51,9 @@ class Recording(TorchDispatchMode):
         self._contexts = ExitStack()
         self._contexts.enter_context(_as_if_compiling())
         self._contexts.enter_context(_NoExits(self))
+        for name in ("tolist", "numpy", "__dlpack__"):
+            guarded = self._refusing(getattr(Tensor, name))
+            self._contexts.enter_context(mock.patch.object(Tensor, name, guarded))
         super().__enter__()
         return self
 
@@ -87,6 +91,16 @@ class Recording(TorchDispatchMode):
         self._refusal = self._refusal or reason
         raise UntraceableError(reason)
 
+    def _refusing(self, method: Callable[..., Any]) -> Callable[..., Any]:
+        """Return `method`, allowed only inside an operator or on another thread."""
+
+        def guarded(*args: Any, **kwargs: Any) -> Any:
+            if self in _get_current_dispatch_mode_stack():
+                self.refuse("reads a tensor's values in Python or NumPy")
+            return method(*args, **kwargs)
+
+        return guarded
+
     def _check(self, operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         name = operator.overloadpacket.__name__
         if operator.overloadpacket in INDEXING:
@@ -96,6 +110,8 @@ class Recording(TorchDispatchMode):
             self.refuse("reads a tensor's value in Python, as `if`, float() and item() do")
         elif READS_VALUES & set(operator.tags):
             self.refuse(f"calls {name}, whose result's shape or type depends on values")
+        if len(self._graph.nodes) > MAX_OPERATIONS:
+            self.refuse(f"has over {MAX_OPERATIONS:,} operations, as in a loop over time")
         if kwargs.get("generator") is not None:
             self.refuse("draws from a torch.Generator of its own")
         if operator.overloadpacket in (aten.set_, aten.resize_, aten.resize_as_):
@@ -132,7 +148,7 @@ class Recording(TorchDispatchMode):
 
 
 class _NoExits(TorchFunctionMode):
-    """Refuses the ways out of PyTorch that are not operators, which a recording would not see."""
+    """Refuses two ways to move values that are not operators, which a recording would not see."""
 
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
@@ -140,13 +156,9 @@ class _NoExits(TorchFunctionMode):
     def __torch_function__(
         self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        name = getattr(function, "__name__", "")
-        if name in ("tolist", "numpy", "__array__", "__dlpack__", "__repr__", "__format__"):
-            self.recording.refuse("reads a tensor's values in Python or NumPy")
-        if name in ("tensor", "as_tensor", "new_tensor", "asarray") and any(
-            tensors_in(part) for part in args if isinstance(part, list | tuple)
-        ):
-            self.recording.refuse("gives torch.tensor a list of tensors, where torch.stack would do")
+        makes_tensor = getattr(function, "__name__", "") in ("tensor", "as_tensor", "new_tensor")
+        if makes_tensor and tensors_in([part for part in args if isinstance(part, list | tuple)]):
+            self.recording.refuse("gives torch.tensor a list of tensors, in place of torch.stack")
         if function == Tensor.data.__set__:  # type: ignore[attr-defined]
             self.recording.refuse("assigns to .data, where copy_ would write in place")
         return function(*args, **kwargs or {})

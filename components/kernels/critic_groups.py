@@ -2,21 +2,26 @@
 
 A group's activations stay in the core's cache, where a whole window's would stream through memory
 at every layer. `stacks` holds the parameters of all N critics, `members` indexes those to run, and
-`size` is the group size. Each kernel is one opaque operator to `torch.compile`.
+`size` is the group size. To a graph, each loop over the groups is one opaque operator. With
+`compiled`, the work for one group is a small graph of its own.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.library import custom_op
 
+from offbeat.components.compiling.inductor import compile_function
 from offbeat.components.kernels import closed_form
 from offbeat.components.kernels.slices import contiguous_slices
 
 CACHED = 2 * 256 * 256  # how many activations of one layer suit a core's cache
 FRESH_PAGES = 32 << 20  # bytes; larger allocations always get fresh pages from the system
+
+Dtype = torch.dtype | None
 
 
 @torch.compiler.assume_constant_result
@@ -26,36 +31,58 @@ def group_size(members: int, rows: int, width: int) -> int | None:
     return size if members > 2 * size else None
 
 
-def _groups(
-    stacks: Sequence[Tensor], members: Tensor, size: int, dtype: torch.dtype | None
-) -> Iterator[tuple[slice | Tensor, list[Tensor]]]:
-    """Yield each group's index into the stacks and its parameters, as views if it is contiguous."""
+def _group_values(dtype: Dtype, inputs: Tensor, *parameters: Tensor) -> list[Tensor]:
+    return [closed_form.values(inputs, closed_form.in_precision(parameters, dtype))[0]]
+
+
+def _group_slopes(dtype: Dtype, inputs: Tensor, *parameters: Tensor) -> list[Tensor]:
+    return closed_form.values_and_slopes(inputs, closed_form.in_precision(parameters, dtype))
+
+
+def _group_gradients(
+    dtype: Dtype, count: int, inputs: Tensor, value_grad: Tensor, slope_grad: Any, *tensors: Tensor
+) -> list[Tensor]:
+    """`tensors` are `count` parameters, as many places for their gradients, and the saved ones."""
+    parameters = closed_form.in_precision(tensors[:count], dtype)
+    places, saved = tensors[count : 2 * count], tensors[2 * count :]
+    grads = closed_form.gradients(inputs, parameters, saved, value_grad, slope_grad)
+    for place, grad in zip(places, grads, strict=True):
+        place.copy_(grad)
+    return []
+
+
+_COMPILED: dict[Any, Callable[..., Sequence[Tensor]]] = {
+    kernel: compile_function(kernel) for kernel in (_group_values, _group_slopes, _group_gradients)
+}
+
+
+def _indices(members: Tensor, size: int) -> Iterator[slice | Tensor]:
+    """Yield each group's index into the stacks: a slice, which gives views, if it is contiguous."""
     critics = members.tolist()
     for start in range(0, len(critics), size):
         group = critics[start : start + size]
         contiguous = group == list(range(group[0], group[0] + len(group)))
-        index = slice(group[0], group[-1] + 1) if contiguous else members[start : start + size]
-        yield index, closed_form.in_precision([stack[index] for stack in stacks], dtype)
+        yield slice(group[0], group[-1] + 1) if contiguous else members[start : start + size]
 
 
 @custom_op("offbeat::critic_values", mutates_args=())
 def values(
-    inputs: Tensor, stacks: list[Tensor], members: Tensor, size: int, dtype: torch.dtype | None
+    inputs: Tensor, stacks: list[Tensor], members: Tensor, size: int, dtype: Dtype, compiled: bool
 ) -> Tensor:
     """Return Q [m, B] of the m critics in `members`."""
-    groups = _groups(stacks, members, size, dtype)
-    return torch.cat([closed_form.values(inputs, parameters)[0] for _, parameters in groups])
+    kernel = _COMPILED[_group_values] if compiled else _group_values
+    groups = ([stack[index] for stack in stacks] for index in _indices(members, size))
+    return torch.cat([kernel(dtype, inputs, *parameters)[0] for parameters in groups])
 
 
 @custom_op("offbeat::critic_slopes", mutates_args=())
 def values_and_slopes(
-    inputs: Tensor, stacks: list[Tensor], members: Tensor, size: int, dtype: torch.dtype | None
+    inputs: Tensor, stacks: list[Tensor], members: Tensor, size: int, dtype: Dtype, compiled: bool
 ) -> list[Tensor]:
     """Return Q [m, B] and ∂Q/∂inputs [m, B, I], then each group's tensors for `gradients`."""
-    groups = _groups(stacks, members, size, dtype)
-    return _join_groups(
-        [closed_form.values_and_slopes(inputs, parameters) for _, parameters in groups]
-    )
+    kernel = _COMPILED[_group_slopes] if compiled else _group_slopes
+    groups = ([stack[index] for stack in stacks] for index in _indices(members, size))
+    return _join_groups([kernel(dtype, inputs, *parameters) for parameters in groups])
 
 
 @custom_op("offbeat::critic_gradients", mutates_args=())
@@ -64,25 +91,24 @@ def gradients(
     stacks: list[Tensor],
     members: Tensor,
     size: int,
-    dtype: torch.dtype | None,
+    dtype: Dtype,
+    compiled: bool,
     saved: list[Tensor],
     value_grad: Tensor,
     slope_grad: Tensor | None,
 ) -> list[Tensor]:
     """Return the parameter gradients of all N critics, zero outside `members`."""
-    grads = [_allocate_grad(members, stack) for stack in stacks]
-    saved_per_group = len(stacks) - 3
-    for group, (index, parameters) in enumerate(_groups(stacks, members, size, dtype)):
+    kernel = _COMPILED[_group_gradients] if compiled else _group_gradients
+    grads, saved_per_group = [_allocate_grad(members, stack) for stack in stacks], len(stacks) - 3
+    for group, index in enumerate(_indices(members, size)):
         rows = slice(group * size, (group + 1) * size)
+        upstream = (value_grad[rows], None if slope_grad is None else slope_grad[rows])
+        parameters, places = ([stack[index] for stack in part] for part in (stacks, grads))
         group_saved = saved[group * saved_per_group : (group + 1) * saved_per_group]
-        tangent = None if slope_grad is None else slope_grad[rows]
-        views = [grad[index] if isinstance(index, slice) else None for grad in grads]
-        parts = closed_form.gradients(
-            inputs, parameters, group_saved, value_grad[rows], tangent, views
-        )
-        for grad, view, part in zip(grads, views, parts, strict=True):
-            if part is not view:
-                grad[index] = part.to(grad.dtype)
+        kernel(dtype, len(stacks), inputs, *upstream, *parameters, *places, *group_saved)
+        if isinstance(index, Tensor):  # the places were copies
+            for grad, place in zip(grads, places, strict=True):
+                grad[index] = place
     return grads
 
 
@@ -98,23 +124,22 @@ def _allocate_grad(members: Tensor, stack: Tensor) -> Tensor:
     return grad
 
 
-@custom_op("offbeat::critic_own_slopes", mutates_args=())
-def own_slopes(
-    inputs: Tensor, stacks: list[Tensor], critics: Tensor, dtype: torch.dtype | None
-) -> Tensor:
-    """Return ∂Q/∂inputs [B, I], taking row b from the critic `critics[b]`."""
+@custom_op("offbeat::critic_row_slopes", mutates_args=())
+def row_slopes(inputs: Tensor, stacks: list[Tensor], critics: Tensor) -> Tensor:
+    """Return ∂Q/∂inputs [B, I], taking row b from the critic `critics[b]`.
+
+    Each critic has few rows, so a lower precision would not repay the casting of its weights.
+    """
     sorted_critics, order = critics.sort(stable=True)
     members, counts = sorted_critics.unique_consecutive(return_counts=True)
-    pairs = zip(
-        inputs[order].split(counts.tolist()), _groups(stacks, members, 1, dtype), strict=True
-    )
     slopes = [
-        closed_form.values_and_slopes(rows, parameters)[1][0] for rows, (_, parameters) in pairs
+        closed_form.slopes_of_one(rows, [stack[member] for stack in stacks])
+        for member, rows in zip(members.tolist(), inputs[order].split(counts.tolist()), strict=True)
     ]
     return torch.empty_like(inputs).index_copy_(0, order, torch.cat(slopes))
 
 
-def _join_groups(groups: list[list[Tensor]]) -> list[Tensor]:
+def _join_groups(groups: Sequence[Sequence[Tensor]]) -> list[Tensor]:
     """Concatenate the groups' values and slopes, and append each group's saved tensors."""
     outputs = [torch.cat([group[index] for group in groups]) for index in (0, 1)]
     return outputs + [tensor for group in groups for tensor in group[2:]]
@@ -122,17 +147,12 @@ def _join_groups(groups: list[list[Tensor]]) -> list[Tensor]:
 
 @values_and_slopes.register_fake
 def _fake_values_and_slopes(
-    inputs: Tensor, stacks: list[Tensor], members: Tensor, size: int, dtype: torch.dtype | None
+    inputs: Tensor, stacks: list[Tensor], members: Tensor, size: int, dtype: Dtype, compiled: bool
 ) -> list[Tensor]:
-    groups = (
-        closed_form.in_precision([stack[: len(part)] for stack in stacks], dtype)
-        for part in members.split(size)
-    )
-    return _join_groups(
-        [closed_form.values_and_slopes(inputs, parameters) for parameters in groups]
-    )
+    groups = ([stack[: len(part)] for stack in stacks] for part in members.split(size))
+    return _join_groups([_group_slopes(dtype, inputs, *parameters) for parameters in groups])
 
 
 values.register_fake(lambda inputs, _, members, *rest: inputs.new_empty(len(members), len(inputs)))
 gradients.register_fake(lambda _, stacks, *rest: [p.new_empty(p.shape) for p in stacks])
-own_slopes.register_fake(lambda inputs, *rest: torch.empty_like(inputs))
+row_slopes.register_fake(lambda inputs, *rest: torch.empty_like(inputs))

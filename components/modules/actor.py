@@ -8,14 +8,23 @@ from tensordict.nn import TensorDictModule
 from torch import Tensor, nn
 from torchrl.modules import ProbabilisticActor, TanhNormal
 
+from offbeat.components.modules.stacked_mlp import product
+
 LOG_STD_RANGE = (-5.0, 2.0)
 
 
 class GaussianNetwork(nn.Module):
     """A ReLU network from an observation to the mean and the scale of a Gaussian."""
 
-    def __init__(self, observation_size: int, action_size: int, hidden: Sequence[int]) -> None:
+    def __init__(
+        self,
+        observation_size: int,
+        action_size: int,
+        hidden: Sequence[int],
+        hidden_dtype: torch.dtype | None = None,
+    ) -> None:
         super().__init__()
+        self.hidden_dtype = hidden_dtype
         self.sizes = (observation_size, *hidden)
         self.action_size = action_size
         self.layers = nn.Sequential()
@@ -28,19 +37,33 @@ class GaussianNetwork(nn.Module):
             nn.init.uniform_(parameter, -1e-3, 1e-3)
 
     def forward(self, observation: Tensor) -> tuple[Tensor, Tensor]:
-        mean, log_std = self.head(self.layers(observation)).chunk(2, dim=-1)
-        return mean, log_std.clamp(*LOG_STD_RANGE).exp()
+        features = observation
+        for depth, layer in enumerate(self.layers):
+            if depth and self.hidden_dtype and type(layer) is nn.Linear:
+                features = product(features, layer.weight.T, self.hidden_dtype) + layer.bias
+            else:
+                features = layer(features)
+        mean, log_std = self.head(features).chunk(2, dim=-1)
+        return mean, _scale(log_std)
 
     def act(self, observation: Tensor, deterministic: bool) -> Tensor:
-        """Return the mean action if `deterministic`, and otherwise a sample, in [−1, 1]."""
-        mean, std = self(observation)
-        return (mean if deterministic else mean + std * torch.randn_like(std)).tanh()
+        """Return the mean action if `deterministic`, and otherwise a sample, in [−1, 1].
+
+        Acting keeps the weights' precision, whatever `hidden_dtype` is.
+        """
+        mean, log_std = self.head(self.layers(observation)).chunk(2, dim=-1)
+        return (mean if deterministic else mean + _scale(log_std) * torch.randn_like(mean)).tanh()
+
+
+def _scale(log_std: Tensor) -> Tensor:
+    return log_std.clamp(*LOG_STD_RANGE).exp()
 
 
 class TanhGaussianActor(ProbabilisticActor):
     """SAC's actor, a = tanh(μ(s) + σ(s)·ε) in [−1, 1]. `Policy` maps it to the user's units.
 
     It samples under TorchRL's random exploration type, and otherwise gives tanh(μ(s)).
+    `hidden_dtype` lowers the precision of the products between hidden layers, but not a policy's.
 
     Example:
         >>> import torch
@@ -53,9 +76,13 @@ class TanhGaussianActor(ProbabilisticActor):
     """
 
     def __init__(
-        self, observation_size: int, action_size: int, hidden: Sequence[int] = (256, 256, 256)
+        self,
+        observation_size: int,
+        action_size: int,
+        hidden: Sequence[int] = (256, 256, 256),
+        hidden_dtype: torch.dtype | None = None,
     ) -> None:
-        network = GaussianNetwork(observation_size, action_size, hidden)
+        network = GaussianNetwork(observation_size, action_size, hidden, hidden_dtype)
         super().__init__(
             TensorDictModule(network, in_keys=["observation"], out_keys=["loc", "scale"]),
             in_keys=["loc", "scale"],

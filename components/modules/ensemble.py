@@ -11,6 +11,8 @@ from torch.func import functional_call, stack_module_state, vjp, vmap
 from torchrl.modules import ValueOperator
 
 from offbeat.components.errors import SettingError
+from offbeat.components.kernels.members import select_members
+from offbeat.components.kernels.norm_activation import norm_activation
 
 
 class Ensemble(nn.Module):
@@ -160,8 +162,9 @@ class ReluEnsemble(Ensemble):
 
     def forward(self, observation: Tensor, action: Tensor, members: Tensor) -> Tensor:
         hidden = torch.cat([observation.expand(*action.shape[:-1], -1), action], dim=-1)
+        hidden = hidden.expand(len(members), *hidden.shape[-2:])
         *layers, (output_weight, output_bias) = (
-            (weight.index_select(0, members), bias.index_select(0, members))
+            (select_members(weight, members), select_members(bias, members))
             for weight, bias in zip(self.weights, self.biases, strict=True)
         )
         dtype = self.hidden_dtype if self.hidden_dtype and len(layers) > 1 else hidden.dtype
@@ -183,7 +186,4 @@ class LayerNormEnsemble(ReluEnsemble):
     """
 
     def _activate(self, product: Tensor, bias: Tensor) -> Tensor:
-        normalized = nn.functional.layer_norm(product + bias, product.shape[-1:])
-        if torch.compiler.is_compiling():  # ReLU's gradient would compile to a slow boolean mask
-            return normalized * normalized.detach().relu().sign()
-        return normalized.relu()
+        return norm_activation(product, bias)

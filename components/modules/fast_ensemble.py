@@ -5,9 +5,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from offbeat.components import devices
 from offbeat.components.kernels import closed_form, critic_groups
+from offbeat.components.kernels.members import pad_gradient
+from offbeat.components.kernels.modes import in_func_transform
 from offbeat.components.modules.ensemble import ReluEnsemble
 
 
@@ -26,7 +29,7 @@ class FastReluEnsemble(ReluEnsemble):
     """
 
     def forward(self, observation: Tensor, action: Tensor, members: Tensor) -> Tensor:
-        if action.ndim > 2 or _in_func_transform():
+        if action.ndim > 2 or in_func_transform():
             return super().forward(observation, action, members)
         inputs = torch.cat([observation, action], dim=-1)
         if not torch.is_grad_enabled():
@@ -36,7 +39,7 @@ class FastReluEnsemble(ReluEnsemble):
     def with_action_gradient(
         self, observation: Tensor, action: Tensor, members: Tensor
     ) -> tuple[Tensor, Tensor]:
-        if _in_func_transform():
+        if in_func_transform():
             return super().with_action_gradient(observation, action, members)
         inputs = torch.cat([observation, action], dim=-1)
         value, slope = self._differentiable(inputs, members, with_slope=True)
@@ -44,7 +47,7 @@ class FastReluEnsemble(ReluEnsemble):
 
     def minimum(self, observation: Tensor, action: Tensor, members: Tensor) -> Tensor:
         """Return the minimum Q [B]. In groups, each row backpropagates through one critic only."""
-        if _in_func_transform():
+        if in_func_transform():
             return super().minimum(observation, action, members)
         inputs = torch.cat([observation, action], dim=-1)
         with torch.no_grad():
@@ -52,9 +55,7 @@ class FastReluEnsemble(ReluEnsemble):
                 return self._values(inputs, members).amin(0)
             if self._group_size(inputs, members):
                 min_q, argmin = self._values(inputs, members).min(0)
-                slope = critic_groups.own_slopes(
-                    inputs, self._stacks, members[argmin], self.hidden_dtype
-                )
+                slope = critic_groups.row_slopes(inputs, self._stacks, members[argmin])
             else:
                 member_weights = _select(self._stacks, members, self.hidden_dtype)
                 values, slopes, *_ = closed_form.values_and_slopes(inputs, member_weights)
@@ -76,7 +77,8 @@ class FastReluEnsemble(ReluEnsemble):
 
     def _values(self, inputs: Tensor, members: Tensor) -> Tensor:
         if size := self._group_size(inputs, members):
-            return critic_groups.values(inputs, self._stacks, members, size, self.hidden_dtype)
+            options = (size, self.hidden_dtype, is_compiling())
+            return critic_groups.values(inputs, self._stacks, members, *options)
         return closed_form.values(inputs, _select(self._stacks, members, self.hidden_dtype))[0]
 
     def _differentiable(
@@ -86,23 +88,8 @@ class FastReluEnsemble(ReluEnsemble):
         return _ValueAndSlope.apply(inputs, members, size, dtype, with_slope, *self._stacks)
 
 
-def _in_func_transform() -> bool:
-    """Return whether `torch.func` is active, as in TorchRL's losses. It needs `ReluEnsemble`."""
-    return not torch.compiler.is_compiling() and torch._C._are_functorch_transforms_active()
-
-
 def _select(stacks: Sequence[Tensor], members: Tensor, dtype: torch.dtype | None) -> list[Tensor]:
     return closed_form.in_precision([stack.index_select(0, members) for stack in stacks], dtype)
-
-
-def _pad_gradient(grad: Tensor, members: Tensor, stack: Tensor) -> Tensor:
-    """Return the gradient of all N critics, zero outside `members`.
-
-    It uses a gather, because a scatter compiles to scalar CPU code.
-    """
-    critics = torch.arange(len(stack), device=members.device)
-    is_member, position = (critics[:, None] == members).to(stack.dtype).max(1)
-    return grad.index_select(0, position) * is_member.view(-1, *[1] * (grad.ndim - 1))
 
 
 class _ValueAndSlope(torch.autograd.Function):
@@ -118,8 +105,9 @@ class _ValueAndSlope(torch.autograd.Function):
         with_slope: bool,
         *stacks: Tensor,
     ) -> tuple[Tensor, Tensor]:
+        ctx.grouping = (size, dtype, is_compiling())
         if size:
-            outputs = critic_groups.values_and_slopes(inputs, list(stacks), members, size, dtype)
+            outputs = critic_groups.values_and_slopes(inputs, list(stacks), members, *ctx.grouping)
         else:
             outputs = closed_form.values_and_slopes(inputs, _select(stacks, members, dtype))
         ctx.options = (size, dtype, with_slope, len(stacks))
@@ -133,12 +121,12 @@ class _ValueAndSlope(torch.autograd.Function):
         stacks, (slope, *saved) = rest[:count], rest[count:]
         backward_args = (saved, value_grad, slope_grad if with_slope else None)
         if size:
-            grads = critic_groups.gradients(inputs, stacks, members, size, dtype, *backward_args)
+            grads = critic_groups.gradients(inputs, stacks, members, *ctx.grouping, *backward_args)
         else:
             member_grads = closed_form.gradients(
-                inputs, _select(stacks, members, dtype), *backward_args, [None] * count
+                inputs, _select(stacks, members, dtype), *backward_args
             )
             pairs = zip(member_grads, stacks, strict=True)
-            grads = [_pad_gradient(grad, members, stack) for grad, stack in pairs]
+            grads = [pad_gradient(grad, members, len(stack)) for grad, stack in pairs]
         input_grad = (value_grad[..., None] * slope).sum(0) if ctx.needs_input_grad[0] else None
         return input_grad, None, None, None, None, *grads

@@ -10,9 +10,8 @@ from torch import Tensor, nn
 from torch.nn.functional import gelu, glu
 
 from offbeat.components.kernels.scan import linear_scan
+from offbeat.components.kernels.tape_lstm import tape_lstm
 from offbeat.components.modules.stacked_mlp import product
-
-MAX_PADDING = 1.25  # the most rows that the LSTM computes per tape row, padding included
 
 
 class Memory(nn.Module):
@@ -28,8 +27,6 @@ class Memory(nn.Module):
         >>> RunningSum(width=1, state_size=1)(torch.ones(3, 1), is_init).flatten()
         tensor([1., 2., 1.])
     """
-
-    compiles = False  # whether `torch.compile` can trace `forward` as one graph
 
     def __init__(self, width: int, state_size: int) -> None:
         super().__init__()
@@ -69,33 +66,14 @@ class LSTMMemory(Memory):
         hidden, cell = torch.lstm_cell(inputs, state.chunk(2, dim=-1), *self.lstm.layer_weights())
         return inputs + hidden, torch.cat([hidden, cell], dim=-1)
 
-    @torch.compiler.disable  # the episodes' lengths decide the shapes
     def forward(self, inputs: Tensor, is_init: Tensor) -> Tensor:
-        """Run the LSTM on padded batches of episodes of similar length.
-
-        The shapes depend on `is_init`, so on a GPU each call synchronises once, to read it.
-        """
-        rows, padded = len(inputs), []
-        starts = [0, *(is_init[1:].nonzero().flatten() + 1).tolist()]
-        padded_row, offset = torch.empty(rows, dtype=torch.int64), 0
-        for group in _group_by_length(starts, rows):
-            first_rows, lengths = torch.tensor(group).T
-            time = torch.arange(group[0][1])[:, None]
-            index = (first_rows + time).clamp(max=rows - 1)  # [longest, episodes]
-            in_episode = time < lengths
-            batch = inputs.index_select(0, index.flatten().to(inputs.device, non_blocking=True))
-            padded.append(self.lstm(batch.view(*index.shape, -1)).flatten(0, 1))
-            padded_row[index[in_episode]] = offset + in_episode.flatten().nonzero().flatten()
-            offset += index.numel()
-        padded_row = padded_row.to(inputs.device, non_blocking=True)
-        return inputs + torch.cat(padded).index_select(0, padded_row)
+        return inputs + tape_lstm(inputs, is_init, self.lstm.layer_weights())
 
 
 class _StationaryLSTM(nn.LSTM):
-    """A one-layer LSTM whose weights stay at their addresses, which a CUDA graph may have recorded.
+    """One layer's weights, which stay at their addresses because a graph may have recorded those.
 
-    cuDNN wants the weights in one block of memory. `nn.LSTM` moves them into a new block whenever
-    target weights are swapped in or out. This one gives cuDNN a copy.
+    On a GPU, `nn.LSTM` moves them whenever target weights are swapped in or out.
     """
 
     def flatten_parameters(self) -> None:
@@ -104,40 +82,6 @@ class _StationaryLSTM(nn.LSTM):
     def layer_weights(self) -> list[Tensor]:
         names = ("weight_ih_l0", "weight_hh_l0", "bias_ih_l0", "bias_hh_l0")
         return [getattr(self, name) for name in names]
-
-    def forward(self, inputs: Tensor) -> Tensor:  # type: ignore[override]
-        """Return the outputs [T, B, width] for inputs [T, B, width], from a state of zero."""
-        weights = self.layer_weights()
-        block = torch.cat([weight.flatten() for weight in weights])
-        parts = block.split([weight.numel() for weight in weights])
-        zero = inputs.new_zeros(1, inputs.shape[1], self.hidden_size)
-        return torch.lstm(
-            inputs,
-            (zero, zero),
-            [part.view_as(weight) for part, weight in zip(parts, weights, strict=True)],
-            has_biases=True,
-            num_layers=1,
-            dropout=0.0,
-            train=torch.is_grad_enabled(),
-            bidirectional=False,
-            batch_first=False,
-        )[0]
-
-
-def _group_by_length(starts: list[int], rows: int) -> list[list[tuple[int, int]]]:
-    """Group the episodes' (start, length), longest first, so that each needs little padding."""
-    episodes = [
-        (start, end - start) for start, end in zip(starts, [*starts[1:], rows], strict=True)
-    ]
-    groups: list[list[tuple[int, int]]] = []
-    filled = 0
-    for start, length in sorted(episodes, key=lambda episode: -episode[1]):
-        filled += length
-        if not groups or groups[-1][0][1] * (len(groups[-1]) + 1) > MAX_PADDING * filled:
-            groups.append([])
-            filled = length
-        groups[-1].append((start, length))
-    return groups
 
 
 class LRUMemory(Memory):
@@ -152,8 +96,6 @@ class LRUMemory(Memory):
         >>> LRUMemory(width=16)(torch.zeros(5, 16), torch.arange(5) % 3 == 0).shape
         torch.Size([5, 16])
     """
-
-    compiles = True
 
     def __init__(
         self,

@@ -6,7 +6,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import layer_norm, leaky_relu
+from torch.nn.functional import leaky_relu
+
+from offbeat.components.kernels.norm_activation import norm_activation
+
+SLOPE = 0.01  # of the leaky ReLU
 
 
 def product(inputs: Tensor, weight: Tensor, dtype: torch.dtype | None) -> Tensor:
@@ -16,42 +20,18 @@ def product(inputs: Tensor, weight: Tensor, dtype: torch.dtype | None) -> Tensor
     return (inputs.to(dtype) @ weight.to(dtype)).to(inputs.dtype)
 
 
-class _LeakyRelu(torch.autograd.Function):
-    """Leaky ReLU whose slope comes from the output's sign: a mask compiles to slow CPU code."""
-
-    @staticmethod
-    def forward(ctx: Any, values: Tensor) -> Tensor:
-        activation = torch.maximum(values, 0.01 * values)
-        ctx.save_for_backward(activation)
-        return activation
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Tensor:
-        return grad * ctx.saved_tensors[0].sign().clamp(min=0.01)
+def _low_product(inputs: Tensor, weight: Tensor, dtype: torch.dtype | None) -> Tensor:
+    """Return inputs @ weight [N, B, O] in `dtype`, for inputs [B, I] or [N, B, I]."""
+    dtype = dtype or inputs.dtype
+    return torch.bmm(inputs.to(dtype).expand(len(weight), -1, -1), weight.to(dtype))
 
 
-class _JoinedProduct(torch.autograd.Function):
-    """`product` of cat(first, last) that differentiates only `last`. Autograd would do both."""
-
-    @staticmethod
-    def forward(ctx: Any, first: Tensor, last: Tensor, weight: Tensor, dtype: Any) -> Tensor:
-        ctx.save_for_backward(weight[:, first.shape[-1] :])
-        return product(_joined(first, last, len(weight)), weight, dtype)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return None, (grad @ ctx.saved_tensors[0].mT).sum(0), None, None
-
-
-def _joined(first: Tensor, last: Tensor, count: int) -> Tensor:
-    return torch.cat([first, last], dim=-1).expand(count, -1, -1)
-
-
-def _first_product(first: Tensor, last: Tensor, weight: Tensor, dtype: Any) -> Tensor:
-    in_transform = not torch.compiler.is_compiling() and torch._C._are_functorch_transforms_active()
-    if last.requires_grad and not (first.requires_grad or weight.requires_grad or in_transform):
-        return _JoinedProduct.apply(first, last, weight, dtype)
-    return product(_joined(first, last, len(weight)), weight, dtype)
+def _joined_product(first: Tensor, last: Tensor, weight: Tensor, dtype: Any) -> Tensor:
+    """`_low_product` of cat(first, last). If only `last` needs a gradient, only it gets one."""
+    if first.requires_grad or weight.requires_grad or not last.requires_grad:
+        return _low_product(torch.cat([first, last], dim=-1), weight, dtype)
+    first_weight, last_weight = weight.split([first.shape[-1], last.shape[-1]], dim=1)
+    return _low_product(first, first_weight, dtype) + _low_product(last, last_weight, dtype)
 
 
 class StackedMLP(nn.Module):
@@ -98,23 +78,23 @@ class StackedMLP(nn.Module):
         An `action` [B, A] is appended to the inputs. Differentiating only the action is cheap.
         """
 
-        def select(stack: Tensor) -> Tensor:
+        def select(stacks: nn.ParameterList, block: int) -> Tensor:
+            stack: Tensor = stacks[block]
             return stack if members is None else stack.index_select(0, members)
 
-        values = inputs
-        for block in range(len(self.weights)):
-            weight, is_output = select(self.weights[block]), block == len(self.weights) - 1
-            dtype = None if is_output or (block == 0 and self.exact_input) else self.hidden_dtype
+        values, last = inputs, len(self.weights) - 1
+        for block in range(last + 1):
+            weight, bias = select(self.weights, block), select(self.biases, block)
+            dtype = None if block == last or (block == 0 and self.exact_input) else self.hidden_dtype
             if block == 0 and action is not None:
-                values = _first_product(values, action, weight, dtype) + select(self.biases[block])
+                products = _joined_product(values, action, weight, dtype)
             else:
-                values = product(values, weight, dtype) + select(self.biases[block])
-            if is_output:
-                break
-            if len(self.gains):
-                values = layer_norm(values, values.shape[-1:])
-                values = values * select(self.gains[block]) + select(self.shifts[block])
-            values = (
-                _LeakyRelu.apply(values) if torch.compiler.is_compiling() else leaky_relu(values)
-            )
+                products = _low_product(values, weight, dtype)
+            if block == last:
+                values = products + bias
+            elif len(self.gains):
+                affine = (select(self.gains, block), select(self.shifts, block))
+                values = norm_activation(products, bias, *affine, SLOPE)
+            else:
+                values = leaky_relu(products + bias, SLOPE)
         return values

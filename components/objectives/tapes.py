@@ -14,27 +14,17 @@ def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
     return (values * mask).sum() / mask.sum().clamp(min=1)
 
 
+@torch.compiler.disable  # Dynamo cannot resume after a graph break inside `to_module`
 def target_successors(
     encoder: HistoryEncoder, weights: TensorDictBase, tape: TensorDictBase
 ) -> Tensor:
     """Return `encoder.successors(tape)` under `weights`, the whole network's target parameters."""
     if encoder.memory is None:
         return encoder.successors(tape)
-    # Dynamo cannot resume after a graph break inside `to_module`, and would trace its helpers.
-    successors = _successors_with if encoder.memory.compiles else _uncompiled_successors_with
-    return successors(encoder, weights["encoder"], tape)
+    with weights["encoder"].to_module(encoder, preserve_module_state=False):
+        return encoder.successors(tape)
 
 
 def use_head_params(head: torch.nn.Module, weights: TensorDictBase) -> Any:
     """Return a context in which `head` uses `weights["head"]`. The encoder is unchanged."""
     return weights["head"].to_module(head, preserve_module_state=False)
-
-
-def _successors_with(
-    encoder: HistoryEncoder, weights: TensorDictBase, tape: TensorDictBase
-) -> Tensor:
-    with weights.to_module(encoder, preserve_module_state=False):
-        return encoder.successors(tape)
-
-
-_uncompiled_successors_with = torch.compiler.disable(_successors_with)

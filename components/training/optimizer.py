@@ -137,8 +137,8 @@ def sliced_step(
         step[members] += 1
     adam(
         *map(list, zip(*views, strict=True)),
-        max_exp_avg_sqs=[],
-        state_steps=counts,
+        [],
+        counts,
         fused=True,
         amsgrad=False,
         beta1=beta1,

@@ -13,6 +13,8 @@ from torch.optim.lr_scheduler import LRScheduler
 from torchrl.objectives import CQLLoss, LossModule
 from torchrl.trainers import OptimizationStepper
 
+from offbeat.components.compiling.allocator import keep_freed_memory
+from offbeat.components.compiling.products import fast_products
 from offbeat.components.errors import SettingError
 from offbeat.components.modules.window import SlidingWindow
 from offbeat.components.training.traced_update import Due, TracedUpdate
@@ -168,6 +170,11 @@ class PhasedStepper(OptimizationStepper):
         is_first = any(self._updates == phase.every for phase in self.phases)
         if not self.compile or is_first or not due:
             return self._run(due, batch)
+        keep_freed_memory()
+        with fast_products():
+            return self._run_compiled(due, batch)
+
+    def _run_compiled(self, due: Due, batch: TensorDictBase) -> dict[str, Tensor]:
         if (metrics := self.traced(due, batch)) is None:
             in_pieces = self._compiles_losses and self.traced.obstacle is not None
             return self._run(due, batch, wrap=self._compiled if in_pieces else None)

@@ -55,6 +55,7 @@ class TracedUpdate:
         except UntraceableError as error:
             self._give_up(f"it {error}")
         except Exception as error:  # a user's code meets the compiler; a true fault recurs plainly
+            log.debug("Tracing failed.", exc_info=True)
             self._give_up(f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}")
         else:
             return graph(batch)

@@ -1,0 +1,37 @@
+"""Selecting some members of a stack, with a gradient that compiles to vector code."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from offbeat.components.kernels.modes import wants_compiler_form
+
+
+def select_members(stack: Tensor, members: Tensor) -> Tensor:
+    """Return `stack[members]`, for distinct `members`."""
+    if wants_compiler_form():
+        return _Select.apply(stack, members)
+    return stack.index_select(0, members)
+
+
+def pad_gradient(grad: Tensor, members: Tensor, count: int) -> Tensor:
+    """Return the gradient of all `count` members, zero outside `members`.
+
+    It is a gather, which fuses with the optimiser's step where a scatter would not.
+    """
+    everyone = torch.arange(count, device=members.device)
+    is_member, position = (everyone[:, None] == members).to(grad.dtype).max(1)
+    return grad.index_select(0, position) * is_member.view(-1, *[1] * (grad.ndim - 1))
+
+
+class _Select(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, stack: Tensor, members: Tensor) -> Tensor:
+        ctx.count = len(stack)
+        ctx.save_for_backward(members)
+        return stack.index_select(0, members)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return pad_gradient(grad, ctx.saved_tensors[0], ctx.count), None
