@@ -7,6 +7,8 @@ import pytest
 import torch
 
 from helpers import ROOT
+from offbeat.components.compiling import inductor, products
+from offbeat.components.kernels import critic_groups
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -30,6 +32,16 @@ def seeded_in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONPATH", os.environ.get("PYTHONPATH", ""))  # `offbeat train` adds to it
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def uncompiled_graphs(monkeypatch):
+    """Run each recorded graph as it is, which tests all but the compiler in a moment."""
+    monkeypatch.setattr(inductor, "_compile", lambda graph, _: graph)
+    monkeypatch.setattr(inductor, "_compiled", {})
+    for kernel in critic_groups.KERNELS:
+        monkeypatch.setitem(critic_groups.KERNELS, kernel, inductor.compile_function(kernel))
+    monkeypatch.setattr(products, "_onednn_is_faster_and_exact", lambda: False)
 
 
 @pytest.fixture(scope="session")

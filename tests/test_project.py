@@ -42,6 +42,7 @@ def test_an_example_of_parts_joined_anew_learns(name, tmp_path):
 
 # Each package may import only those before it, and the modules beside them.
 LAYERS = [
+    "compiling",
     "kernels",
     "data",
     "modules",

@@ -1,13 +1,13 @@
 """Compiling a function that changes tensors in place, and checking the result against it.
 
-The function runs twice on trial: plainly, and then under a recording. The compiled recording must
-reproduce the plain trial, and no Python value may have changed in between. Every trial is taken
-back, so what follows does not depend on when the function was compiled.
+The function is recorded on trial, during which no Python value may change. The compiled recording
+must then reproduce a plain trial. Every trial is taken back, so what follows does not depend on
+when the function was compiled.
 """
 
 import random
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
@@ -15,15 +15,16 @@ import torch
 from tensordict import TensorDictBase, is_leaf_nontensor
 from torch import Tensor
 
-from offbeat.components.compiling.inductor import compile_graph
+from offbeat.components.compiling.inductor import compile_graph, graph_key
 from offbeat.components.compiling.python_state import PythonState
 from offbeat.components.compiling.recording import Recording, UntraceableError
 from offbeat.components.compiling.undo import UndoLog
 
 Function = Callable[[TensorDictBase], dict[str, Tensor]]
-Changes = list[tuple[Tensor, Tensor]]  # a memory, and a sample of the change in it
 SAMPLE = 4096  # the elements of each tensor that are compared
-TOLERANCE = 0.1  # relative; bfloat16 rounds at other places once kernels are fused
+TOLERANCE = 0.05  # of an output, since bfloat16 rounds at other places once kernels are fused
+# Adam blows a gradient of pure rounding noise up to a full step, as for a bias before a batch norm.
+NOISY_SHARE = 0.1
 
 
 class CheckedGraph:
@@ -34,6 +35,10 @@ class CheckedGraph:
     Args:
         watched: by name, whatever holds the Python values that the function reads.
         while_recording: a context for the recording alone.
+
+    Attributes:
+        key: a hash of the graph.
+        checks: how many batches it has been checked on.
     """
 
     def __init__(
@@ -41,28 +46,24 @@ class CheckedGraph:
         function: Function,
         batch: TensorDictBase,
         watched: dict[str, Any],
-        while_recording: Callable[[], AbstractContextManager[Any]] = nullcontext,
+        while_recording: Callable[[], AbstractContextManager[Any]],
     ) -> None:
-        self._keys = list(entries(batch))
+        self._function, self._watched, self._keys = function, watched, list(entries(batch))
+        self.checks = 0
         if not all(type(value) is Tensor for value in entries(batch).values()):
             raise UntraceableError("is given a batch that holds more than plain tensors")
-        at_start, streams = PythonState(**watched), _other_streams()
-        try:
-            outputs, changes = _try_plainly(function, batch)
-            after_trial = PythonState(**watched)  # with the caches that a first call fills
+        with _restored_on_failure(watched):
+            with _trial():
+                function(batch.clone())  # which fills whatever is cached on first use
+            before, streams = PythonState(**watched), _other_streams()
             with while_recording():
-                graph, inputs, trial = self._record(function, batch)
-            if changed := after_trial.change():
+                graph, inputs = self._record(batch)
+            if changed := before.change():
                 raise UntraceableError(f"changes {changed} in Python")
             if _other_streams() != streams:
                 raise UntraceableError("draws from the random stream of Python or NumPy")
+            self.key = graph_key(graph, inputs)
             self._compiled, self._held = compile_graph(graph, inputs), inputs[len(self._keys) :]
-            self._check(batch, outputs, changes, trial)
-        except BaseException:
-            at_start.restore()
-            random.setstate(streams[0])
-            np.random.set_state(streams[1])
-            raise
 
     def __call__(self, batch: TensorDictBase) -> dict[str, Tensor]:
         given = entries(batch)
@@ -72,58 +73,84 @@ class CheckedGraph:
             batch.set(key, value)
         return dict(zip(self._outputs, results, strict=False))
 
-    def _record(
-        self, function: Function, batch: TensorDictBase
-    ) -> tuple[torch.fx.GraphModule, list[Tensor], UndoLog]:
+    def check(self, batch: TensorDictBase) -> None:
+        """Raise `UntraceableError` unless the graph does with `batch` what the function does."""
+        with _restored_on_failure(self._watched):
+            with _trial() as trial:
+                expected = {name: x.clone() for name, x in self._function(batch.clone()).items()}
+                trial.save(self._changed_memories)
+                plain = list(map(_sample, trial.memories))
+            before = list(map(_sample, trial.memories))
+            try:
+                found = {name: x.clone() for name, x in self(batch.clone()).items()}
+                compiled = list(map(_sample, trial.memories))
+            finally:
+                trial.undo()
+            _compare_outputs(found, expected)
+            _compare_writes(before, compiled, plain)
+        self.checks += 1
+
+    def _record(self, batch: TensorDictBase) -> tuple[torch.fx.GraphModule, list[Tensor]]:
         rows = batch.apply(lambda x: x.clone(memory_format=torch.contiguous_format))
         given = entries(rows)
-        trial, recording = UndoLog(), Recording([given[key] for key in self._keys])
-        try:
-            with trial, recording:
-                outputs = function(rows)
-        finally:
-            trial.undo()
+        with _trial() as trial, Recording([given[key] for key in self._keys]) as recording:
+            outputs = self._function(rows)
         written = {key: new for key, new in entries(rows).items() if given.get(key) is not new}
         self._outputs, self._written = list(outputs), list(written)
-        return recording.graph([*outputs.values(), *written.values()]), recording.inputs, trial
-
-    def _check(
-        self, batch: TensorDictBase, outputs: dict[str, Tensor], changes: Changes, trial: UndoLog
-    ) -> None:
-        """Run the compiled graph on trial, and refuse it unless it does what the plain call did."""
-        before = [_sample(memory) for memory, _ in changes]
-        try:
-            found = {name: value.clone() for name, value in self(batch.clone()).items()}
-            errors = [
-                _relative_error(_sample(memory) - old, change)
-                for (memory, change), old in zip(changes, before, strict=True)
-            ]
-        finally:
-            trial.undo()
-        self.report = ({k: (float(v), float(found[k])) for k, v in outputs.items()}, [round(e,3) for e in errors])
+        self._changed_memories = trial.memories
+        return recording.graph([*outputs.values(), *written.values()]), recording.inputs
 
 
 def entries(batch: TensorDictBase) -> dict[Any, Any]:
     return dict(batch.items(include_nested=True, leaves_only=True, is_leaf=is_leaf_nontensor))
 
 
-def _try_plainly(function: Function, batch: TensorDictBase) -> tuple[dict[str, Tensor], Changes]:
-    trial = UndoLog()
+def _compare_outputs(found: dict[str, Tensor], expected: dict[str, Tensor]) -> None:
+    if found.keys() != expected.keys():
+        raise UntraceableError("gives other outputs once it is compiled")
+    for name, value in found.items():
+        if not value.allclose(expected[name], TOLERANCE, TOLERANCE, equal_nan=True):
+            raise UntraceableError(
+                f"gives {name}={value:.4g} once it is compiled, and {expected[name]:.4g} plainly"
+            )
+
+
+def _compare_writes(before: list[Tensor], compiled: list[Tensor], plain: list[Tensor]) -> None:
+    differing, is_frozen = 0, False
+    for old, found, expected in zip(before, compiled, plain, strict=True):
+        allowed = (expected - old).norm() / 2 + 1e-6 * old.norm()
+        if (found - expected).norm() > allowed:
+            differing += len(old)
+            is_frozen |= found.equal(old) and bool((expected - old).abs().max() > 1e-6)
+    if is_frozen or differing > NOISY_SHARE * sum(map(len, before)):
+        raise UntraceableError("changes its weights or its state differently once it is compiled")
+
+
+@contextmanager
+def _trial() -> Iterator[UndoLog]:
+    log = UndoLog()
     try:
-        with trial:
-            outputs = {name: value.clone() for name, value in function(batch.clone()).items()}
-        return outputs, [(now, _sample(now) - _sample(old)) for now, old in trial.before.values()]
+        with log:
+            yield log
     finally:
-        trial.undo()
+        log.undo()
+
+
+@contextmanager
+def _restored_on_failure(watched: dict[str, Any]) -> Iterator[None]:
+    values, streams = PythonState(**watched), _other_streams()
+    try:
+        yield
+    except BaseException:
+        values.restore()
+        random.setstate(streams[0])
+        np.random.set_state(streams[1])
+        raise
 
 
 def _sample(memory: Tensor) -> Tensor:
     step = len(memory) // SAMPLE | 1  # odd, so as not to stay in one column of a matrix
     return memory[::step].to("cpu", torch.float64, copy=True)
-
-
-def _relative_error(found: Tensor, expected: Tensor) -> float:
-    return float((found - expected).norm() / expected.norm().clamp(min=1e-30))
 
 
 def _other_streams() -> tuple[Any, Any]:

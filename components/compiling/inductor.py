@@ -8,17 +8,18 @@ from typing import Any
 import platformdirs
 import torch
 from torch import Tensor, fx
+from torch._inductor.runtime.cache_dir_utils import default_cache_dir
 
+from offbeat.components.compiling.hoisting import HoistSmallTensors
+from offbeat.components.compiling.products import float32_products
 from offbeat.components.compiling.recording import Recording
 from offbeat.components.compiling.undo import tensors_in
-from offbeat.components.compiling.products import float32_products
 
 Compiled = Callable[..., Sequence[Tensor]]
 CACHE_VARIABLE = "TORCHINDUCTOR_CACHE_DIR"
 OPTIONS = {
     "fallback_random": True,  # PyTorch's own random kernels, so that only the rounding changes
     "size_asserts": False,
-    "compile_threads": 1,
 }
 
 _compiled: dict[str, Compiled] = {}
@@ -29,8 +30,6 @@ def keep_compiled_code() -> None:
 
     Each kind of processor has a folder of its own, as the nodes of a cluster share one home.
     """
-    from torch._inductor.runtime.cache_dir_utils import default_cache_dir
-
     if os.environ.get(CACHE_VARIABLE, default_cache_dir()) == default_cache_dir():
         processor = hashlib.sha256(str(sorted(torch.cpu.get_capabilities().items())).encode())
         folder = platformdirs.user_cache_path("offbeat") / "compiled" / processor.hexdigest()[:12]
@@ -46,18 +45,20 @@ def graph_key(graph: fx.GraphModule, inputs: Sequence[Tensor]) -> str:
 def compile_graph(graph: fx.GraphModule, inputs: Sequence[Tensor]) -> Compiled:
     """Return `graph` as compiled code, for inputs of exactly these layouts."""
     if (key := graph_key(graph, inputs)) not in _compiled:
-        from offbeat.components.compiling.hoisting import HoistSmallTensors
-
-        keep_compiled_code()
-        hoist = HoistSmallTensors()
-        with torch.no_grad(), float32_products("ieee"):
-            _compiled[key] = torch._inductor.standalone_compile(
-                graph,
-                list(inputs),
-                dynamic_shapes="from_example_inputs",
-                options={"config_patches": OPTIONS | {"post_grad_custom_post_pass": hoist}},
-            )
+        _compiled[key] = _compile(graph, inputs)
     return _compiled[key]
+
+
+def _compile(graph: fx.GraphModule, inputs: Sequence[Tensor]) -> Compiled:
+    keep_compiled_code()
+    options = OPTIONS | {"post_grad_custom_post_pass": HoistSmallTensors()}
+    with torch.no_grad(), float32_products("none"):
+        return torch._inductor.standalone_compile(
+            graph,
+            list(inputs),
+            dynamic_shapes="from_example_inputs",
+            options={"config_patches": options},
+        )
 
 
 def compile_function(function: Callable[..., Sequence[Tensor]]) -> Compiled:

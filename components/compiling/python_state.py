@@ -72,6 +72,7 @@ class PythonState:
         self._views = [place.values for place in self._places]
         self._noted = [value for place in self._places for value in place.noted]
         self._tensor_states = self._read_tensors()
+        self._memories = [tensor.data for tensor in self._tensors]
 
     def change(self) -> str | None:
         """Return the name of a value that has changed since, or None. This is quick if none has."""
@@ -86,11 +87,14 @@ class PythonState:
                 return place.name
             for index, (value, noted) in enumerate(zip(values, place.noted, strict=True)):
                 if not _is_same(value, noted):
-                    return _join(place.name, place.keys[index] if place.keys else index)
+                    return _join(place.name, place.keys[index]) if place.keys else place.name
         self._noted = now
         return None
 
     def restore(self) -> None:
+        for tensor, memory in zip(self._tensors, self._memories, strict=True):
+            if tensor.data_ptr() != memory.data_ptr():
+                tensor.data = memory
         for place in self._places:
             values = list(place.values)
             if len(values) != len(place.noted) or not all(map(is_, values, place.noted)):

@@ -4,6 +4,7 @@ A tensor is known by its memory and layout, so parameters, optimisers' moments a
 call touches become the graph's inputs without being listed.
 """
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from operator import getitem
@@ -17,7 +18,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
 from torch.utils._pytree import tree_map_only
 
-from offbeat.components.compiling.undo import memory_key, tensors_in, whole_memory
+from offbeat.components.compiling.undo import is_literal, memory_key, tensors_in, whole_memory
 
 aten = torch.ops.aten
 READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
@@ -68,15 +69,15 @@ class Recording(TorchDispatchMode):
         if operator.namespace == "profiler":
             return operator(*args, **kwargs)
         self._check(operator, args, kwargs)
+        if is_literal(operator, args):  # a write to it must not reach the next call
+            operator = aten.clone.default
         node_args, node_kwargs = tree_map_only(Tensor, self._node, (tuple(args), kwargs))
         result = operator(*args, **kwargs)
-        if operator is aten.lift_fresh.default:  # later writes must not reach the next call
-            node = self._graph.call_function(aten.clone.default, node_args)
-            self._memories[memory_key(result)] = (node, result.dtype)
-            self._nodes[_layout(result)] = node
-        elif torch.Tag.inplace_view in operator.tags:
-            pass  # `_node` makes the new layout from the memory
-        elif operator._schema.is_mutable or tensors_in(result):
+        changes_layout = torch.Tag.inplace_view in operator.tags  # `_node` makes the new one
+        is_announcement = operator is aten.lift_fresh.default
+        if (operator._schema.is_mutable or tensors_in(result)) and not (
+            changes_layout or is_announcement
+        ):
             self._name(result, self._graph.call_function(operator, node_args, node_kwargs))
         return result
 
@@ -175,5 +176,6 @@ def _as_if_compiling() -> Iterator[None]:
         session = torch.compiler._compile_session_context()
     else:  # PyTorch 2.11
         session = mock.patch.object(torch.compiler, "_is_compiling_flag", True)
-    with session, mock.patch.object(Distribution, "_validate_args", False):
+    unvalidated = mock.patch.object(Distribution, "_validate_args", False)
+    with session, unvalidated, warnings.catch_warnings(action="ignore"):  # a plain call gives them
         yield

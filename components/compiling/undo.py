@@ -1,6 +1,6 @@
 """Running code on trial: its writes to tensors and its random draws can be taken back."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -17,7 +17,7 @@ class UndoLog(TorchDispatchMode):
 
     def __init__(self) -> None:
         super().__init__()
-        self.before: dict[StorageWeakRef, tuple[Tensor, Tensor]] = {}  # a memory, and its copy
+        self._before: dict[StorageWeakRef, tuple[Tensor, Tensor]] = {}  # a memory, and its copy
         self._created: set[StorageWeakRef] = set()
         gpus = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
         self._streams = {own: own.get_state() for own in (torch.default_generator, *gpus)}
@@ -26,19 +26,29 @@ class UndoLog(TorchDispatchMode):
         self, operator: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        for tensor in written_by(operator, args, kwargs):
-            if (key := memory_key(tensor)) not in self._created and key not in self.before:
-                memory = whole_memory(tensor)
-                self.before[key] = (memory, memory.clone())
+        self.save(written_by(operator, args, kwargs))
         if (stream := kwargs.get("generator")) is not None:
             self._streams.setdefault(stream, stream.get_state())
         result = operator(*args, **kwargs)
-        given = {memory_key(tensor) for tensor in tensors_in((args, kwargs))}
+        inputs = [] if is_literal(operator, args) else tensors_in((args, kwargs))
+        given = {memory_key(tensor) for tensor in inputs}
         self._created |= {memory_key(tensor) for tensor in tensors_in(result)} - given
         return result
 
+    @property
+    def memories(self) -> list[Tensor]:
+        """A flat view of each memory that has been saved."""
+        return [memory for memory, _ in self._before.values()]
+
+    def save(self, tensors: Iterable[Tensor]) -> None:
+        """Copy the memory of each tensor that is from outside, unless it has a copy already."""
+        for tensor in tensors:
+            if (key := memory_key(tensor)) not in self._created and key not in self._before:
+                memory = whole_memory(tensor)
+                self._before[key] = (memory, memory.clone())
+
     def undo(self) -> None:
-        for memory, copy in self.before.values():
+        for memory, copy in self._before.values():
             memory.copy_(copy)
         for stream, state in self._streams.items():
             stream.set_state(state)
@@ -46,6 +56,11 @@ class UndoLog(TorchDispatchMode):
 
 def tensors_in(tree: Any) -> list[Tensor]:
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
+
+
+def is_literal(operator: Any, args: Sequence[Any]) -> bool:
+    """Return whether the call announces a new `torch.tensor(...)`, and not a view of an array."""
+    return operator is torch.ops.aten.lift_fresh.default and args[0].untyped_storage().resizable()
 
 
 def memory_key(tensor: Tensor) -> StorageWeakRef:

@@ -51,7 +51,8 @@ def _group_gradients(
     return []
 
 
-_COMPILED: dict[Any, Callable[..., Sequence[Tensor]]] = {
+# Each kernel, and its compiled form.
+KERNELS: dict[Any, Callable[..., Sequence[Tensor]]] = {
     kernel: compile_function(kernel) for kernel in (_group_values, _group_slopes, _group_gradients)
 }
 
@@ -70,7 +71,7 @@ def values(
     inputs: Tensor, stacks: list[Tensor], members: Tensor, size: int, dtype: Dtype, compiled: bool
 ) -> Tensor:
     """Return Q [m, B] of the m critics in `members`."""
-    kernel = _COMPILED[_group_values] if compiled else _group_values
+    kernel = KERNELS[_group_values] if compiled else _group_values
     groups = ([stack[index] for stack in stacks] for index in _indices(members, size))
     return torch.cat([kernel(dtype, inputs, *parameters)[0] for parameters in groups])
 
@@ -80,7 +81,7 @@ def values_and_slopes(
     inputs: Tensor, stacks: list[Tensor], members: Tensor, size: int, dtype: Dtype, compiled: bool
 ) -> list[Tensor]:
     """Return Q [m, B] and ∂Q/∂inputs [m, B, I], then each group's tensors for `gradients`."""
-    kernel = _COMPILED[_group_slopes] if compiled else _group_slopes
+    kernel = KERNELS[_group_slopes] if compiled else _group_slopes
     groups = ([stack[index] for stack in stacks] for index in _indices(members, size))
     return _join_groups([kernel(dtype, inputs, *parameters) for parameters in groups])
 
@@ -98,7 +99,7 @@ def gradients(
     slope_grad: Tensor | None,
 ) -> list[Tensor]:
     """Return the parameter gradients of all N critics, zero outside `members`."""
-    kernel = _COMPILED[_group_gradients] if compiled else _group_gradients
+    kernel = KERNELS[_group_gradients] if compiled else _group_gradients
     grads, saved_per_group = [_allocate_grad(members, stack) for stack in stacks], len(stacks) - 3
     for group, index in enumerate(_indices(members, size)):
         rows = slice(group * size, (group + 1) * size)

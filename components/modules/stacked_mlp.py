@@ -85,7 +85,9 @@ class StackedMLP(nn.Module):
         values, last = inputs, len(self.weights) - 1
         for block in range(last + 1):
             weight, bias = select(self.weights, block), select(self.biases, block)
-            dtype = None if block == last or (block == 0 and self.exact_input) else self.hidden_dtype
+            dtype = (
+                None if block == last or (block == 0 and self.exact_input) else self.hidden_dtype
+            )
             if block == 0 and action is not None:
                 products = _joined_product(values, action, weight, dtype)
             else:

@@ -108,7 +108,7 @@ def masked_step(
         )
         exp_avg += gate * (1 - beta1) * (grad - exp_avg)
         exp_avg_sq += gate * (1 - beta2) * (grad.square() - exp_avg_sq)
-        stack -= step_size * exp_avg / (exp_avg_sq.sqrt() * correction + eps)  # noqa: PLW2901
+        stack -= step_size * exp_avg / (exp_avg_sq.sqrt() * correction + eps)
 
 
 @custom_op("offbeat::sliced_adam", mutates_args=("stacks", "exp_avgs", "exp_avg_sqs", "steps"))

@@ -13,7 +13,7 @@ from torch.optim.lr_scheduler import LRScheduler
 from torchrl.objectives import CQLLoss, LossModule
 from torchrl.trainers import OptimizationStepper
 
-from offbeat.components.compiling.allocator import keep_freed_memory
+from offbeat.components.compiling.inductor import keep_compiled_code
 from offbeat.components.compiling.products import fast_products
 from offbeat.components.errors import SettingError
 from offbeat.components.modules.window import SlidingWindow
@@ -170,7 +170,6 @@ class PhasedStepper(OptimizationStepper):
         is_first = any(self._updates == phase.every for phase in self.phases)
         if not self.compile or is_first or not due:
             return self._run(due, batch)
-        keep_freed_memory()
         with fast_products():
             return self._run_compiled(due, batch)
 
@@ -257,6 +256,7 @@ def _steppable_last(phases: Sequence[Phase]) -> list[Steppable]:
 
 
 def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    keep_compiled_code()
     return torch.compile(function, dynamic=False, options={"fallback_random": True})
 
 

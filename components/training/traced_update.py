@@ -10,14 +10,19 @@ from unittest import mock
 import torch
 from tensordict import TensorDictBase
 from torch import Tensor
+from torch.optim import Adam
 from torchrl.envs import exploration_type
 
+from offbeat.components.compiling.allocator import lean_then_fast
 from offbeat.components.compiling.checked import CheckedGraph, entries
 from offbeat.components.compiling.python_state import PythonState
 from offbeat.components.compiling.recording import UntraceableError
+from offbeat.components.training.optimizer import WindowedAdam
 
 Due = tuple[int, ...]  # the indices of the phases that an update runs
-MAX_CHANGES = 3  # of Python values between updates, each of which compiles anew
+CHECKS = 2  # a graph's first updates, which are compared with plain ones
+MAX_VARIANTS = 3  # of one graph, compiled because Python changed a value between updates
+MAX_CHANGES_IN_A_ROW = 5  # of values that a graph may hold, each of which means a new recording
 ODD_BATCHES = 100  # of another shape, before a run says that they are slow
 
 log = logging.getLogger(__name__)
@@ -30,7 +35,7 @@ class TracedUpdate:
     run rounds as an uninterrupted one does.
 
     Args:
-        optimizers: their learning rates are inputs of the graphs, and may change freely.
+        optimizers: Adam's learning rates are inputs of the graphs, and may change freely.
         watched: by name, whatever holds the Python values that an update reads.
 
     Attributes:
@@ -43,7 +48,8 @@ class TracedUpdate:
         optimizers: Sequence[torch.optim.Optimizer],
         watched: dict[str, Any],
     ) -> None:
-        self._update, self._optimizers, self._watched = update, optimizers, watched
+        self._update, self._watched = update, watched
+        self._optimizers = list(dict.fromkeys(optimizers))
         self.load_state_dict({})
 
     def __call__(self, due: Due, batch: TensorDictBase) -> dict[str, Tensor] | None:
@@ -62,33 +68,46 @@ class TracedUpdate:
         return None
 
     def state_dict(self) -> dict[str, Any]:
-        changes = self._changes + bool(self._change())
-        return {"obstacle": self.obstacle, "changes": changes, "layout": self._layout}
+        variants = {kind: list(keys) for kind, keys in self._variants.items()}
+        return {"obstacle": self.obstacle, "variants": variants, "layout": self._layout}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.obstacle: str | None = None
-        self._changes: int = state.get("changes", 0)
+        self._variants = {kind: list(keys) for kind, keys in state.get("variants", {}).items()}
         self._layout: str | None = state.get("layout")
-        self._usual_batches = self._odd_batches = 0
+        self._usual_batches = self._odd_batches = self._changes_in_a_row = 0
         self._forget()  # an optimiser that loads its state replaces its tensors
         if state.get("obstacle"):
             self._give_up(state["obstacle"])
 
     def _graph(self, due: Due, batch: TensorDictBase) -> CheckedGraph:
-        if changed := self._change():
-            self._changes += 1
+        """Return a graph that is true to Python's present values, and compile it if need be."""
+        with self._rates_as_tensors():
+            changed = self._python_state.change() if self._python_state else None
+        self._changes_in_a_row = self._changes_in_a_row + 1 if changed else 0
+        if changed:
             self._forget()
-        if self._changes > MAX_CHANGES:
-            raise UntraceableError(f"can read {changed or 'a value'}, which Python keeps changing")
-        key = (due, exploration_type(), torch.is_autocast_enabled(), torch.is_autocast_enabled("cpu"))
-        if key not in self._graphs:
-            if not self._graphs:
-                self._rates = [_Rate(group) for group in self._groups() if _has_float_rate(group)]
-            update = partial(self._update, due)
-            self._graphs[key] = CheckedGraph(update, batch, self._watched, self._fusable_optimizers)
+        modes = (exploration_type(), torch.is_autocast_enabled(), torch.is_autocast_enabled("cpu"))
+        graph = self._graphs.get((due, modes))
+        if graph is None or graph.checks < CHECKS:
+            self._rates = self._rates or [_Rate(group) for group in self._groups_with_rates()]
+            with lean_then_fast():
+                graph = graph or self._new_graph(due, batch, changed)
+                graph.check(batch)
+            self._graphs[due, modes] = graph
             with self._rates_as_tensors():
                 self._python_state = PythonState(**self._watched)
-        return self._graphs[key]
+        return graph
+
+    def _new_graph(self, due: Due, batch: TensorDictBase, changed: str | None) -> CheckedGraph:
+        update = partial(self._update, due)
+        graph = CheckedGraph(update, batch, self._watched, self._fusable_optimizers)
+        kind = f"phases {due}, PyTorch {torch.__version__}, {torch.get_num_threads()} threads"
+        if graph.key not in (variants := self._variants.setdefault(kind, [])):
+            variants.append(graph.key)
+        if len(variants) > MAX_VARIANTS or self._changes_in_a_row > MAX_CHANGES_IN_A_ROW:
+            raise UntraceableError(f"can read {changed or 'a value'}, which Python keeps changing")
+        return graph
 
     def _has_usual_layout(self, batch: TensorDictBase) -> bool:
         """Only batches like the first are compiled for. An epoch's short last one is not."""
@@ -103,10 +122,6 @@ class TracedUpdate:
             log.warning("Most batches differ in shape from the first, and run step by step.")
         return False
 
-    def _change(self) -> str | None:
-        with self._rates_as_tensors():
-            return self._python_state.change() if self._python_state else None
-
     def _forget(self) -> None:
         self._graphs: dict[Any, CheckedGraph] = {}
         self._python_state: PythonState | None = None
@@ -119,6 +134,12 @@ class TracedUpdate:
 
     def _groups(self) -> list[dict[str, Any]]:
         return [group for optimizer in self._optimizers for group in optimizer.param_groups]
+
+    def _groups_with_rates(self) -> list[dict[str, Any]]:
+        """Return the groups whose learning rate is a number, and could as well be a tensor."""
+        adams = [own for own in self._optimizers if isinstance(own, Adam | WindowedAdam)]
+        groups = [group for adam in adams for group in adam.param_groups]
+        return [group for group in groups if group["params"] and isinstance(group["lr"], float)]
 
     @contextmanager
     def _rates_as_tensors(self) -> Iterator[None]:
@@ -153,7 +174,3 @@ class _Rate:
         if self.group["lr"] is not self.value:
             self.value = self.group["lr"]
             self.tensor.fill_(self.value)
-
-
-def _has_float_rate(group: dict[str, Any]) -> bool:
-    return bool(group["params"]) and isinstance(group.get("lr"), float)
