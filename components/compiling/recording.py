@@ -172,6 +172,7 @@ def _layout(tensor: Tensor) -> tuple[Any, ...]:
 @contextmanager
 def _as_if_compiling() -> Iterator[None]:
     """Have PyTorch and TorchRL take the paths that read no values, as they do under a compiler."""
+    session: Any
     if hasattr(torch.compiler, "_compile_session_context"):
         session = torch.compiler._compile_session_context()
     else:  # PyTorch 2.11

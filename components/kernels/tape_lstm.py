@@ -4,6 +4,8 @@ The episodes' lengths decide the shapes, so to a graph each pass is one opaque o
 each forward pass synchronises once, to read where the episodes start.
 """
 
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -13,7 +15,9 @@ from torch.library import custom_op
 
 from offbeat.components.kernels.modes import wants_compiler_form
 
-MAX_PADDING = 1.25  # the most rows that the LSTM computes per tape row, padding included
+MAX_PADDING = 1.25  # the most rows in a batch for each of the tape's, before `_round_up`
+
+Shape = tuple[int, int]  # steps and episodes
 
 # A forward operator's outputs and inputs for autograd, under the memory of the ticket it returned.
 _passes: WeakKeyDictionary[Any, tuple[Tensor, list[Tensor]]] = WeakKeyDictionary()
@@ -29,19 +33,38 @@ def tape_lstm(inputs: Tensor, is_init: Tensor, weights: list[Tensor]) -> Tensor:
 
 
 def _by_episodes(inputs: Tensor, is_init: Tensor, weights: list[Tensor]) -> Tensor:
-    rows, padded = len(inputs), []
-    starts = [0, *(is_init[1:].nonzero().flatten() + 1).tolist()]
-    padded_row, offset = torch.empty(rows, dtype=torch.int64), 0
+    starts = (0, *(is_init[1:].nonzero().flatten() + 1).tolist())
+    shapes, *indices = padded_batches(starts, len(inputs))
+    tape_rows, padded_rows = (index.to(inputs.device, non_blocking=True) for index in indices)
+    batches = inputs.index_select(0, tape_rows).split([steps * count for steps, count in shapes])
+    outputs = [
+        _from_zero_state(batch.view(*shape, -1), weights).flatten(0, 1)
+        for batch, shape in zip(batches, shapes, strict=True)
+    ]
+    return torch.cat(outputs).index_select(0, padded_rows)
+
+
+@lru_cache(maxsize=1)  # an update reads one tape several times
+@torch.inference_mode(False)
+def padded_batches(starts: tuple[int, ...], rows: int) -> tuple[list[Shape], Tensor, Tensor]:
+    """Return the batches' shapes, the tape's row for each of their rows, and the reverse."""
+    shapes, tape_rows = [], []
+    padded_rows, offset = torch.empty(rows, dtype=torch.int64), 0
     for group in _group_by_length(starts, rows):
         first_rows, lengths = torch.tensor(group).T
-        time = torch.arange(group[0][1])[:, None]
-        index = (first_rows + time).clamp(max=rows - 1)  # [longest, episodes]
-        in_episode = time < lengths
-        batch = inputs.index_select(0, index.flatten().to(inputs.device, non_blocking=True))
-        padded.append(_from_zero_state(batch.view(*index.shape, -1), weights).flatten(0, 1))
-        padded_row[index[in_episode]] = offset + in_episode.flatten().nonzero().flatten()
+        time = torch.arange(_round_up(group[0][1]))[:, None]
+        index, in_episode = (first_rows + time).clamp(max=rows - 1), time < lengths
+        padded_rows[index[in_episode]] = offset + in_episode.flatten().nonzero().flatten()
         offset += index.numel()
-    return torch.cat(padded).index_select(0, padded_row.to(inputs.device, non_blocking=True))
+        shapes.append((len(time), len(group)))
+        tape_rows.append(index.flatten())
+    return shapes, torch.cat(tape_rows), padded_rows
+
+
+def _round_up(steps: int) -> int:
+    """Keep four significant bits. oneDNN generates code for each new shape, and remembers few."""
+    unit = 1 << max(0, steps.bit_length() - 4)
+    return -(-steps // unit) * unit
 
 
 def _from_zero_state(inputs: Tensor, weights: list[Tensor]) -> Tensor:
@@ -62,7 +85,7 @@ def _from_zero_state(inputs: Tensor, weights: list[Tensor]) -> Tensor:
     )[0]
 
 
-def _group_by_length(starts: list[int], rows: int) -> list[list[tuple[int, int]]]:
+def _group_by_length(starts: Sequence[int], rows: int) -> list[list[tuple[int, int]]]:
     """Group the episodes' (start, length), longest first, so that each needs little padding."""
     episodes = [
         (start, end - start) for start, end in zip(starts, [*starts[1:], rows], strict=True)

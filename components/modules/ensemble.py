@@ -173,7 +173,7 @@ class ReluEnsemble(Ensemble):
         return (hidden * output_weight).sum(-1) + output_bias
 
     def _activate(self, product: Tensor, bias: Tensor) -> Tensor:
-        return (product + bias.to(product.dtype)).relu()
+        return (product + bias).relu()
 
 
 class LayerNormEnsemble(ReluEnsemble):

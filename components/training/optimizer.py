@@ -73,14 +73,14 @@ class WindowedAdam(torch.optim.Optimizer):
                 tensors = ([stack.data for stack in stacks], [s.grad for s in stacks], *parts)
                 members = self.window.active.to(stacks[0].device)
                 rate = group["lr"] * torch.ones((), dtype=torch.float64, device=members.device)
-                adam_step = sliced_step if self._takes_slices(stacks[0]) else masked_step
+                adam_step: Any = sliced_step if self._takes_slices(stacks[0]) else masked_step
                 adam_step(*tensors, members, rate, *group["betas"], group["eps"])
         return loss
 
     def _takes_slices(self, stack: Tensor) -> bool:
         """A masked step passes over every critic, but a compiler fuses it with its neighbours."""
-        is_wide = self.window.critics <= MASKED_CRITICS
-        return devices.on_host(stack) and not (is_wide and torch.compiler.is_compiling())
+        are_few = self.window.critics <= MASKED_CRITICS
+        return devices.on_host(stack) and not (are_few and torch.compiler.is_compiling())
 
 
 def masked_step(
@@ -135,8 +135,12 @@ def sliced_step(
             views.append([tensor[rows] for tensor in tensors])
             counts.append(before[rows.start])
         step[members] += 1
+    params, grads, exp_avgs, exp_avg_sqs = map(list, zip(*views, strict=True))
     adam(
-        *map(list, zip(*views, strict=True)),
+        params,
+        grads,
+        exp_avgs,
+        exp_avg_sqs,
         [],
         counts,
         fused=True,

@@ -42,6 +42,10 @@ class TracedUpdate:
         obstacle: why the updates cannot be traced, once that is known.
     """
 
+    _graphs: dict[Any, CheckedGraph]
+    _python_state: PythonState | None  # as it was when the last of them was checked
+    _rates: list["_Rate"]
+
     def __init__(
         self,
         update: Callable[[Due, TensorDictBase], dict[str, Tensor]],
@@ -123,9 +127,7 @@ class TracedUpdate:
         return False
 
     def _forget(self) -> None:
-        self._graphs: dict[Any, CheckedGraph] = {}
-        self._python_state: PythonState | None = None
-        self._rates: list[_Rate] = []
+        self._graphs, self._python_state, self._rates = {}, None, []
 
     def _give_up(self, obstacle: str) -> None:
         self.obstacle = obstacle

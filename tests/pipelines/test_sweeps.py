@@ -179,7 +179,7 @@ def test_jobs_that_start_together_download_once(tmp_path):
         digest = hashlib.sha256(Path(served).read_bytes()).hexdigest()
         # Each job imports the file that `eval.env` names before it loads the data.
         Path("local.py").write_text(
-            "from offbeat.components.data import download\n"
+            "from offbeat.components.data.readers import download\n"
             f"download.MIRROR = '{root}'\n"
             "download.catalogue()['hopper-random-v2'] = "
             f"download.Download('{root}{served}', None, 'sha256:{digest}')\n"

@@ -27,7 +27,7 @@ def frames(path):
 
 def film_with_no_screen(folder, **env):
     arguments = ("policy", "--episodes", 1, "--video", "film.mp4")
-    command = (ROOT / "pipelines" / "evaluate.py", *arguments)
+    command = (ROOT / "pipelines" / "cli.py", "evaluate", *arguments)
     return python(*command, cwd=folder, env={"DISPLAY": ""} | env, check=False)
 
 

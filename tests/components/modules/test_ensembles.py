@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -47,13 +48,16 @@ def test_the_closed_form_is_autograd(hidden):
 
 @pytest.mark.usefixtures("groups")
 def test_bfloat16_is_as_exact_as_autograds_and_returns_float32():
-    def errors(plain_dtype):
-        fast, plain = twins((32, 32, 32), torch.float32, torch.bfloat16, plain_dtype)
-        assert {tensor.dtype for tensor in fast} == {torch.float32}
-        return [((a - b).norm() / b.norm()).item() for a, b in zip(fast, plain, strict=True)]
+    fast, exact = twins((32, 32, 32), torch.float32, torch.bfloat16)
+    torch.manual_seed(0)
+    _, autograds = twins((32, 32, 32), torch.float32, plain_dtype=torch.bfloat16)
 
-    assert max(errors(torch.bfloat16)) < 0.02
-    value_error, *others = errors(None)
+    def errors(found):
+        return [((a - b).norm() / b.norm()).item() for a, b in zip(found, exact, strict=True)]
+
+    assert {tensor.dtype for tensor in fast} == {torch.float32}
+    assert max(np.subtract(errors(fast), errors(autograds))) < 0.005
+    value_error, *others = errors(fast)
     assert 1e-5 < value_error < 0.01
     assert max(others) < 0.2  # rounding flips a few ReLUs, which gradients feel more than Q
 

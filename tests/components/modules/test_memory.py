@@ -8,6 +8,7 @@ from torch.testing import assert_close
 import plain_neubay as plain
 from offbeat.components import LRUMemory, LSTMMemory, Memory
 from offbeat.components.kernels.scan import linear_scan
+from offbeat.components.kernels.tape_lstm import padded_batches
 
 KINDS = pytest.mark.parametrize("kind", [LSTMMemory, LRUMemory])
 
@@ -43,10 +44,8 @@ def test_nothing_leaks_across_episodes_or_from_the_future(kind):
 
 
 def test_a_ragged_tape_is_hardly_padded():
-    memory, computed = LSTMMemory(4), []
-    memory.lstm.register_forward_pre_hook(lambda _, x: computed.append(x[0].shape[:2].numel()))
-    memory(torch.zeros(2048, 4), starts([1000] + [8] * 131))
-    assert computed == [1000, 1048]
+    shapes, *_ = padded_batches((0, *range(1000, 2048, 8)), 2048)
+    assert shapes == [(1024, 1), (8, 131)]
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])

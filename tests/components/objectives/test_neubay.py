@@ -2,7 +2,6 @@ import copy
 
 import pytest
 import torch
-from torch._dynamo.testing import CompileCounterWithBackend
 from torch.nn.functional import one_hot
 from torch.testing import assert_close
 from torchrl.objectives import SoftUpdate
@@ -160,15 +159,11 @@ def test_the_actor_learns_against_the_critic_of_this_update():
     assert twin.loss.actor_loss(tape)["loss_actor"] == metrics["loss_actor"]
 
 
-def test_the_lru_update_is_one_graph_for_each_phase():
-    torch.compiler.reset()
-    (stepper, buffer), counter = small_stepper("lru"), CompileCounterWithBackend("eager")
-    shared = torch.compile(stepper.loss.with_policy, backend=counter, fullgraph=True)
-    for phase in stepper.phases:
-        compiled = torch.compile(phase.total_and_metrics, backend=counter, fullgraph=True)
-        for _ in range(2):
-            compiled(shared(buffer.sample()))
-    assert counter.frame_count == 3
+@pytest.mark.usefixtures("uncompiled_graphs")
+@pytest.mark.parametrize("memory", MEMORIES)
+def test_the_update_is_one_graph_for_every_tape(memory, caplog):
+    assert_close(history(memory, compile=True), history(memory), rtol=1e-3, atol=1e-3)
+    assert not caplog.records
 
 
 @pytest.mark.parametrize("memory", MEMORIES)
@@ -179,7 +174,7 @@ def test_bfloat16_follows_float32(memory):
 @pytest.mark.slow
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 @pytest.mark.parametrize("memory", MEMORIES)
-def test_the_compiled_update_follows_the_plain_one(memory, device):
-    torch.compiler.reset()
+def test_the_compiled_update_follows_the_plain_one(memory, device, caplog):
     compiled = history(memory, compile=True, device=device)
+    assert not caplog.records
     assert_close(compiled, history(memory, device=device), rtol=1e-3, atol=1e-3)

@@ -1,19 +1,17 @@
 import pytest
 import torch
-from torch._dynamo.testing import CompileCounterWithBackend
+from torch._dynamo.utils import counters
 from torch.testing import assert_close
 from torchrl.modules import IndependentNormal
 
 from helpers import random_batch
-from offbeat.components import Batches, Hardware, Phase, ReluEnsemble
+from offbeat.components import Batches, Hardware, LayerNormEnsemble, Phase, ReluEnsemble
+from offbeat.components.compiling import recording
+from offbeat.components.compiling.products import fast_products
 from offbeat.components.kernels import critic_groups
-from offbeat.components.training import hardware
+from offbeat.components.kernels.cuda_graphs import WARM_UP
+from offbeat.components.training import hardware, optimizer
 from small_agent import make_stepper
-
-
-@pytest.fixture(autouse=True)
-def fresh_compiler():
-    torch.compiler.reset()
 
 
 def history(updates=6, device="cpu", **options):
@@ -22,7 +20,10 @@ def history(updates=6, device="cpu", **options):
         make_stepper(device=device, **options),
         Batches(random_batch(99), 32, device=device),
     )
-    return [stepper.update(batches.sample()) for _ in range(updates)]
+    metrics = [stepper.update(batches.sample()) for _ in range(updates)]
+    assert stepper.traced.obstacle is None
+    assert sum(map(len, stepper.traced.state_dict()["variants"].values())) == bool(stepper.compile)
+    return metrics
 
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
@@ -32,8 +33,7 @@ DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 def test_the_compiled_fast_path_follows_the_plain_one_without_recompiling(device):
     if not Hardware.choose(device).compile:
         pytest.skip("needs a C++ compiler")
-    with torch._dynamo.config.patch(error_on_recompile=True):
-        compiled = history(device=device, compile=True)
+    compiled = history(device=device, compile=True)
     assert_close(compiled, history(device=device, kind=ReluEnsemble), rtol=1e-3, atol=1e-3)
 
 
@@ -48,21 +48,47 @@ def test_compiled_bfloat16_follows_float32(device, eta):
 @pytest.mark.slow
 def test_compiled_groups_follow_the_plain_path(monkeypatch):
     monkeypatch.setattr(critic_groups, "group_size", lambda *_: 3)
-    with torch._dynamo.config.patch(error_on_recompile=True):
-        compiled = history(compile=True)
-    assert_close(compiled, history(kind=ReluEnsemble), rtol=1e-3, atol=1e-3)
+    monkeypatch.setattr(optimizer, "MASKED_CRITICS", 0)
+    compiled = history(shape=(7, 4, 2), compile=True)
+    assert_close(compiled, history(shape=(7, 4, 2), kind=ReluEnsemble), rtol=1e-3, atol=1e-3)
 
 
+@pytest.mark.slow
+def test_an_update_that_cannot_be_traced_still_has_its_loss_compiled(monkeypatch, caplog):
+    monkeypatch.setattr(recording, "MAX_OPERATIONS", 10)
+    torch.compiler.reset()
+    counters.clear()
+
+    def metrics(**options):
+        torch.manual_seed(0)
+        stepper = make_stepper(kind=LayerNormEnsemble, eta=0.0, **options)
+        return [stepper.update(random_batch()) for _ in range(4)]
+
+    assert_close(metrics(compile=True), metrics(), rtol=1e-3, atol=1e-3)
+    assert "over 10 operations" in caplog.text
+    assert counters["stats"]["unique_graphs"] == 1
+
+
+@pytest.mark.usefixtures("uncompiled_graphs")
 @pytest.mark.parametrize(
-    ("options", "group"), [({"hidden_dtype": torch.bfloat16}, 3), ({"eta": 0.0}, None)]
+    ("options", "group"),
+    [({}, 3), ({}, None), ({"eta": 0.0}, 3)]
+    + [({"kind": LayerNormEnsemble, "eta": eta}, None) for eta in (0.0, 2.0)],
 )
-def test_the_loss_is_one_graph_for_every_position_of_the_window(options, group, monkeypatch):
+def test_the_update_is_one_graph_for_every_position_of_the_window(options, group, monkeypatch):
     monkeypatch.setattr(critic_groups, "group_size", lambda *_: group)
-    stepper, counter = make_stepper((7, 4, 3), **options), CompileCounterWithBackend("aot_eager")
-    stepper.loss.compile(backend=counter, fullgraph=True)
-    for _ in range(8):
-        stepper.update(random_batch())
-    assert counter.frame_count == 1
+    monkeypatch.setattr(optimizer, "MASKED_CRITICS", 0 if group else 10)
+    options = {"updates": 9, "shape": (7, 4, 2)} | options
+    plain = history(**{"kind": ReluEnsemble} | options)
+    assert_close(history(compile=True, **options), plain, rtol=1e-3, atol=1e-3)
+
+
+def test_float32_products_keep_every_bit_whichever_library_computes_them():
+    left, right = torch.randn(2, 3, 200, 200)
+    with fast_products():
+        found = left @ right
+    assert_close(found, (left.double() @ right.double()).float(), rtol=1e-5, atol=1e-4)
+    assert torch.backends.mkldnn.matmul.fp32_precision == "none"
 
 
 def test_an_update_never_reads_a_value_on_the_host(monkeypatch):
@@ -81,7 +107,8 @@ def test_an_update_never_reads_a_value_on_the_host(monkeypatch):
 def test_a_cuda_update_does_not_wait_for_the_device():
     stepper = make_stepper(device="cuda", compile=True)
     batches = Batches(random_batch(99), 32, device="cuda")
-    stepper.update(batches.sample())
+    for _ in range(WARM_UP):
+        stepper.update(batches.sample())
     torch.cuda.set_sync_debug_mode("error")
     try:
         metrics = stepper.update(batches.sample())
