@@ -1,4 +1,4 @@
-"""Selecting some members of a stack, with a gradient that compiles to vector code."""
+"""Stacked layers of which some members work, with gradients that fuse with an optimiser's step."""
 
 from typing import Any
 
@@ -13,6 +13,13 @@ def select_members(stack: Tensor, members: Tensor) -> Tensor:
     if wants_compiler_form():
         return _Select.apply(stack, members)
     return stack.index_select(0, members)
+
+
+def stacked_linear(inputs: Tensor, weight: Tensor) -> Tensor:
+    """Return inputs @ weightᵀ [m, B, O], for inputs [m, B, I] and a weight [m, O, I]."""
+    if wants_compiler_form():
+        return _Linear.apply(inputs, weight)
+    return inputs @ weight.mT
 
 
 def pad_gradient(grad: Tensor, members: Tensor, count: int) -> Tensor:
@@ -35,3 +42,17 @@ class _Select(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
         return pad_gradient(grad, ctx.saved_tensors[0], ctx.count), None
+
+
+class _Linear(torch.autograd.Function):
+    """Gives the weight's gradient in the weight's layout. Autograd's would need transposing."""
+
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor) -> Tensor:
+        ctx.save_for_backward(inputs, weight)
+        return inputs @ weight.mT
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
+        inputs, weight = ctx.saved_tensors
+        return grad @ weight, grad.mT @ inputs  # the compiler drops one that is not needed

@@ -11,7 +11,7 @@ from torch.func import functional_call, stack_module_state, vjp, vmap
 from torchrl.modules import ValueOperator
 
 from offbeat.components.errors import SettingError
-from offbeat.components.kernels.members import select_members
+from offbeat.components.kernels.members import select_members, stacked_linear
 from offbeat.components.kernels.norm_activation import norm_activation
 
 
@@ -169,7 +169,8 @@ class ReluEnsemble(Ensemble):
         )
         dtype = self.hidden_dtype if self.hidden_dtype and len(layers) > 1 else hidden.dtype
         for weight, bias in layers:
-            hidden = self._activate(hidden @ weight.to(hidden.dtype).mT, bias[:, None]).to(dtype)
+            product = stacked_linear(hidden, weight.to(hidden.dtype))
+            hidden = self._activate(product, bias[:, None]).to(dtype)
         return (hidden * output_weight).sum(-1) + output_bias
 
     def _activate(self, product: Tensor, bias: Tensor) -> Tensor:
