@@ -8,7 +8,6 @@ import torch
 
 from helpers import ROOT
 from offbeat.components.compiling import inductor, products
-from offbeat.components.kernels import critic_groups
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -39,8 +38,6 @@ def uncompiled_graphs(monkeypatch):
     """Run each recorded graph as it is, which tests all but the compiler in a moment."""
     monkeypatch.setattr(inductor, "_compile", lambda graph, _: graph)
     monkeypatch.setattr(inductor, "_compiled", {})
-    for kernel in critic_groups.KERNELS:
-        monkeypatch.setitem(critic_groups.KERNELS, kernel, inductor.compile_function(kernel))
     monkeypatch.setattr(products, "_onednn_is_faster_and_exact", lambda: False)
 
 

@@ -1,30 +1,30 @@
-"""Keeping freed memory for the next update."""
+"""Whether glibc keeps freed memory for reuse. Under another C library, nothing changes.
+
+Updates allocate the same each time, and faulting those pages in anew can take a quarter of their
+time. Anything else allocates irregularly, and would leave a heap full of holes.
+"""
 
 import ctypes
 import platform
-from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import cache
 
-TRIM_THRESHOLD, MMAP_THRESHOLD = -1, -3  # the numbers of two options of glibc's `mallopt`
+TRIM_THRESHOLD, MMAP_THRESHOLD, MMAP_MAX = -1, -3, -4  # the numbers of options of `mallopt`
 MEGABYTE = 1 << 20
+KEEPING = {MMAP_MAX: 0, TRIM_THRESHOLD: -1}
+LEAN = {MMAP_MAX: 65_536, MMAP_THRESHOLD: MEGABYTE, TRIM_THRESHOLD: 2 * MEGABYTE}
+# Where glibc's own adjustment ends, which the first call of `mallopt` turns off.
+USUAL = {MMAP_MAX: 65_536, MMAP_THRESHOLD: 32 * MEGABYTE, TRIM_THRESHOLD: 64 * MEGABYTE}
 
 
-@contextmanager
-def lean_then_fast() -> Iterator[None]:
-    """Have glibc return freed tensors to the system at once in this block, and keep them after it.
+@cache
+def _glibc() -> ctypes.CDLL | None:
+    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
-    Trials and compiling allocate irregularly, and would leave a heap full of holes. Updates
-    allocate the same each time, and faulting those pages in anew can take a quarter of their time.
-    """
-    if platform.libc_ver()[0] != "glibc":
-        yield
-        return
-    libc = ctypes.CDLL(None)
-    libc.mallopt(MMAP_THRESHOLD, MEGABYTE)
-    libc.malloc_trim(0)
-    try:
-        yield
-    finally:
-        libc.malloc_trim(0)
-        libc.mallopt(MMAP_THRESHOLD, 32 * MEGABYTE)  # the most that it allows
-        libc.mallopt(TRIM_THRESHOLD, 1024 * MEGABYTE)
+
+def set_allocator(options: dict[int, int]) -> None:
+    """Apply `KEEPING`, `LEAN` or `USUAL`. The last two also return what has been kept."""
+    if libc := _glibc():
+        for option, value in options.items():
+            libc.mallopt(option, value)
+        if options is not KEEPING:
+            libc.malloc_trim(0)

@@ -3,7 +3,6 @@
 import hashlib
 import os
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import platformdirs
 import torch
@@ -12,8 +11,6 @@ from torch._inductor.runtime.cache_dir_utils import default_cache_dir
 
 from offbeat.components.compiling.hoisting import HoistSmallTensors
 from offbeat.components.compiling.products import float32_products
-from offbeat.components.compiling.recording import Recording
-from offbeat.components.compiling.undo import tensors_in
 
 Compiled = Callable[..., Sequence[Tensor]]
 CACHE_VARIABLE = "TORCHINDUCTOR_CACHE_DIR"
@@ -59,24 +56,3 @@ def _compile(graph: fx.GraphModule, inputs: Sequence[Tensor]) -> Compiled:
             dynamic_shapes="from_example_inputs",
             options={"config_patches": options},
         )
-
-
-def compile_function(function: Callable[..., Sequence[Tensor]]) -> Compiled:
-    """Return a function of tensors and constants that is compiled for each layout of them.
-
-    The function must touch no other tensors, and may write only to arguments that it does not read.
-    """
-    by_layout: dict[Any, Compiled] = {}
-
-    def call(*arguments: Any) -> Sequence[Tensor]:
-        arguments = tuple(x.contiguous() if isinstance(x, Tensor) else x for x in arguments)
-        tensors = [x for x in arguments if isinstance(x, Tensor)]
-        layouts = [(x.shape, x.dtype) if isinstance(x, Tensor) else x for x in arguments]
-        if (key := (*layouts, torch.get_num_threads())) not in by_layout:
-            copies = [x.detach().clone() if isinstance(x, Tensor) else x for x in arguments]
-            with torch.no_grad(), Recording(tensors_in(copies)) as recording:
-                outputs = function(*copies)
-            by_layout[key] = compile_graph(recording.graph(outputs), recording.inputs)
-        return by_layout[key](*tensors)
-
-    return call

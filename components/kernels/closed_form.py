@@ -20,7 +20,7 @@ def values(inputs: Tensor, parameters: Sequence[Tensor]) -> tuple[Tensor, list[T
     # 1. Forward, for Q and every hₗ.
     hidden, activations = inputs.expand(len(output_weight), -1, -1), []
     for weight, bias in zip(weights, biases, strict=True):
-        hidden = (torch.bmm(hidden, weight.mT) + bias[:, None]).relu_().to(weights[-1].dtype)
+        hidden = torch.bmm(hidden, weight.mT).add_(bias[:, None]).relu_().to(weights[-1].dtype)
         activations.append(hidden)
     return (hidden * output_weight).sum(-1) + output_bias, activations
 

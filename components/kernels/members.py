@@ -22,17 +22,9 @@ def stacked_linear(inputs: Tensor, weight: Tensor) -> Tensor:
     return inputs @ weight.mT
 
 
-def pad_gradient(grad: Tensor, members: Tensor, count: int) -> Tensor:
-    """Return the gradient of all `count` members, zero outside `members`.
-
-    It is a gather, which fuses with the optimiser's step where a scatter would not.
-    """
-    everyone = torch.arange(count, device=members.device)
-    is_member, position = (everyone[:, None] == members).to(grad.dtype).max(1)
-    return grad.index_select(0, position) * is_member.view(-1, *[1] * (grad.ndim - 1))
-
-
 class _Select(torch.autograd.Function):
+    """Pads the gradient with a gather. Autograd's scatter would fuse with nothing."""
+
     @staticmethod
     def forward(ctx: Any, stack: Tensor, members: Tensor) -> Tensor:
         ctx.count = len(stack)
@@ -41,7 +33,9 @@ class _Select(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        return pad_gradient(grad, ctx.saved_tensors[0], ctx.count), None
+        everyone = torch.arange(ctx.count, device=grad.device)
+        is_member, position = (everyone[:, None] == ctx.saved_tensors[0]).to(grad.dtype).max(1)
+        return grad.index_select(0, position) * is_member.view(-1, *[1] * (grad.ndim - 1)), None
 
 
 class _Linear(torch.autograd.Function):

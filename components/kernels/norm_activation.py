@@ -24,12 +24,26 @@ def norm_activation(
     """
     if wants_compiler_form():
         return _NormActivation.apply(product, bias, gain, shift, slope)
+    if torch.compiler.is_compiling() and not torch.is_grad_enabled():
+        return _in_one_pass(product, bias, gain, shift, slope)[0]
     normalized = layer_norm(product + bias, product.shape[-1:], eps=EPSILON)
     return leaky_relu(_affine(normalized, gain, shift), slope)
 
 
 def _affine(normalized: Tensor, gain: Tensor | None, shift: Tensor | None) -> Tensor:
     return normalized if gain is None or shift is None else normalized * gain + shift
+
+
+def _in_one_pass(
+    product: Tensor, bias: Tensor, gain: Tensor | None, shift: Tensor | None, slope: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the outputs, and each row's mean and 1 / σ, which one pass over the row gives."""
+    inputs = product + bias
+    mean = inputs.mean(-1, keepdim=True)
+    variance = (inputs.square().mean(-1, keepdim=True) - mean.square()).clamp(min=0)
+    scale = (variance + EPSILON).rsqrt()
+    outputs = _affine((inputs - mean) * scale, gain, shift)
+    return torch.maximum(outputs, slope * outputs) if slope else outputs.relu(), mean, scale
 
 
 class _NormActivation(torch.autograd.Function):
@@ -39,14 +53,10 @@ class _NormActivation(torch.autograd.Function):
     def forward(
         ctx: Any, product: Tensor, bias: Tensor, gain: Tensor, shift: Tensor, slope: float
     ) -> Tensor:
-        inputs = product + bias
-        mean = inputs.mean(-1, keepdim=True)
-        variance = (inputs.square().mean(-1, keepdim=True) - mean.square()).clamp(min=0)
-        scale = (variance + EPSILON).rsqrt()
+        outputs, mean, scale = _in_one_pass(product, bias, gain, shift, slope)
         ctx.slope = slope
         ctx.save_for_backward(product, bias, gain, shift, mean, scale)
-        outputs = _affine((inputs - mean) * scale, gain, shift)
-        return torch.maximum(outputs, slope * outputs) if slope else outputs.relu()
+        return outputs
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:

@@ -1,23 +1,22 @@
 """Stacked ReLU critics whose gradients come from `closed_form` instead of autograd."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling
 
 from offbeat.components import devices
-from offbeat.components.kernels import closed_form, critic_groups
-from offbeat.components.kernels.members import pad_gradient
+from offbeat.components.kernels import closed_form
+from offbeat.components.kernels.members import select_members
 from offbeat.components.kernels.modes import in_func_transform
+from offbeat.components.kernels.row_slopes import row_slopes
 from offbeat.components.modules.ensemble import ReluEnsemble
+
+FEW_MEMBERS = 6  # up to so many, the slopes of all cost less than sorting the rows among them
 
 
 class FastReluEnsemble(ReluEnsemble):
     """`ReluEnsemble` with the same weights and results, and cheaper gradients.
-
-    A CPU works through the members in groups that fit its cache. A GPU takes all at once.
 
     Example:
         >>> ensemble = FastReluEnsemble(count=10, observation_size=11, action_size=3)
@@ -34,31 +33,31 @@ class FastReluEnsemble(ReluEnsemble):
         inputs = torch.cat([observation, action], dim=-1)
         if not torch.is_grad_enabled():
             return self._values(inputs, members)
-        return self._differentiable(inputs, members, with_slope=False)[0]
+        return _ValueAndSlope.apply(inputs, self.hidden_dtype, False, *self._selected(members))[0]
 
     def with_action_gradient(
         self, observation: Tensor, action: Tensor, members: Tensor
     ) -> tuple[Tensor, Tensor]:
         if in_func_transform():
             return super().with_action_gradient(observation, action, members)
-        inputs = torch.cat([observation, action], dim=-1)
-        value, slope = self._differentiable(inputs, members, with_slope=True)
+        inputs, parameters = torch.cat([observation, action], dim=-1), self._selected(members)
+        value, slope = _ValueAndSlope.apply(inputs, self.hidden_dtype, True, *parameters)
         return value, slope[..., observation.shape[-1] :]
 
     def minimum(self, observation: Tensor, action: Tensor, members: Tensor) -> Tensor:
-        """Return the minimum Q [B]. In groups, each row backpropagates through one critic only."""
+        """Return the minimum Q [B]. Among many critics, a row's gradient goes through one only."""
         if in_func_transform():
             return super().minimum(observation, action, members)
         inputs = torch.cat([observation, action], dim=-1)
         with torch.no_grad():
             if not inputs.requires_grad:
                 return self._values(inputs, members).amin(0)
-            if self._group_size(inputs, members):
+            if devices.on_host(inputs) and len(members) > FEW_MEMBERS:
                 min_q, argmin = self._values(inputs, members).min(0)
-                slope = critic_groups.row_slopes(inputs, self._stacks, members[argmin])
+                slope = row_slopes(inputs, self._stacks, members[argmin])
             else:
-                member_weights = _select(self._stacks, members, self.hidden_dtype)
-                values, slopes, *_ = closed_form.values_and_slopes(inputs, member_weights)
+                parameters = closed_form.in_precision(self._selected(members), self.hidden_dtype)
+                values, slopes, *_ = closed_form.values_and_slopes(inputs, parameters)
                 min_q, argmin = values.min(0)
                 slope = slopes.take_along_dim(argmin[None, :, None], dim=0)[0]
         # Adds zero to the value, and gives it the gradient `slope`.
@@ -69,27 +68,12 @@ class FastReluEnsemble(ReluEnsemble):
         # The compiler of PyTorch 2.11 can loop over a ParameterList, but cannot unpack one with *.
         return [stack for stacks in (self.weights, self.biases) for stack in stacks]
 
-    def _group_size(self, inputs: Tensor, members: Tensor) -> int | None:
-        """Return how many members to evaluate at a time, or None for all at once."""
-        if not devices.on_host(inputs):
-            return None
-        return critic_groups.group_size(len(members), len(inputs), self.biases[0].shape[1])
+    def _selected(self, members: Tensor) -> list[Tensor]:
+        return [select_members(stack, members) for stack in self._stacks]
 
     def _values(self, inputs: Tensor, members: Tensor) -> Tensor:
-        if size := self._group_size(inputs, members):
-            options = (size, self.hidden_dtype, is_compiling())
-            return critic_groups.values(inputs, self._stacks, members, *options)
-        return closed_form.values(inputs, _select(self._stacks, members, self.hidden_dtype))[0]
-
-    def _differentiable(
-        self, inputs: Tensor, members: Tensor, with_slope: bool
-    ) -> tuple[Tensor, Tensor]:
-        size, dtype = self._group_size(inputs, members), self.hidden_dtype
-        return _ValueAndSlope.apply(inputs, members, size, dtype, with_slope, *self._stacks)
-
-
-def _select(stacks: Sequence[Tensor], members: Tensor, dtype: torch.dtype | None) -> list[Tensor]:
-    return closed_form.in_precision([stack.index_select(0, members) for stack in stacks], dtype)
+        parameters = closed_form.in_precision(self._selected(members), self.hidden_dtype)
+        return closed_form.values(inputs, parameters)[0]
 
 
 class _ValueAndSlope(torch.autograd.Function):
@@ -97,36 +81,20 @@ class _ValueAndSlope(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any,
-        inputs: Tensor,
-        members: Tensor,
-        size: int | None,
-        dtype: torch.dtype | None,
-        with_slope: bool,
-        *stacks: Tensor,
+        ctx: Any, inputs: Tensor, dtype: torch.dtype | None, with_slope: bool, *weights: Tensor
     ) -> tuple[Tensor, Tensor]:
-        ctx.grouping = (size, dtype, is_compiling())
-        if size:
-            outputs = critic_groups.values_and_slopes(inputs, list(stacks), members, *ctx.grouping)
-        else:
-            outputs = closed_form.values_and_slopes(inputs, _select(stacks, members, dtype))
-        ctx.options = (size, dtype, with_slope, len(stacks))
-        ctx.save_for_backward(inputs, members, *stacks, *outputs[1:])
-        return outputs[0], outputs[1]
+        parameters = closed_form.in_precision(weights, dtype)
+        value, slope, *saved = closed_form.values_and_slopes(inputs, parameters)
+        ctx.with_slope, ctx.count = with_slope, len(parameters)
+        ctx.save_for_backward(inputs, slope, *parameters, *saved)
+        return value, slope
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, value_grad: Tensor, slope_grad: Tensor) -> tuple[Tensor | None, ...]:
-        (inputs, members, *rest), (size, dtype, with_slope, count) = ctx.saved_tensors, ctx.options
-        stacks, (slope, *saved) = rest[:count], rest[count:]
-        backward_args = (saved, value_grad, slope_grad if with_slope else None)
-        if size:
-            grads = critic_groups.gradients(inputs, stacks, members, *ctx.grouping, *backward_args)
-        else:
-            member_grads = closed_form.gradients(
-                inputs, _select(stacks, members, dtype), *backward_args
-            )
-            pairs = zip(member_grads, stacks, strict=True)
-            grads = [pad_gradient(grad, members, len(stack)) for grad, stack in pairs]
+        inputs, slope, *rest = ctx.saved_tensors
+        parameters, saved = rest[: ctx.count], rest[ctx.count :]
+        tangent = slope_grad if ctx.with_slope else None
+        grads = closed_form.gradients(inputs, parameters, saved, value_grad, tangent)
         input_grad = (value_grad[..., None] * slope).sum(0) if ctx.needs_input_grad[0] else None
-        return input_grad, None, None, None, None, *grads
+        return input_grad, None, None, *grads

@@ -6,7 +6,8 @@ from typing import Self
 
 import torch
 
-from offbeat.components.compiling.inductor import compile_function
+from offbeat.components.compiling.inductor import compile_graph
+from offbeat.components.compiling.recording import Recording
 from offbeat.components.errors import SettingError
 from offbeat.components.free_memory import free_memory
 
@@ -127,8 +128,11 @@ def _obstacle_to_computing(device: torch.device) -> str | None:
 
 def _obstacle_to_compiling(device: torch.device) -> str | None:
     """Return why a test compilation fails (no compiler, Python headers or Triton), or None."""
+    zeros = torch.zeros(64, device=device)
+    with Recording([zeros]) as recording:
+        result = zeros.exp() + 1
     try:
-        compile_function(lambda x: [x.exp() + 1])(torch.zeros(64, device=device))
+        compile_graph(recording.graph([result]), [zeros])(zeros)
     except (RuntimeError, OSError) as error:
         return f"torch.compile does not work here ({_first_line(error)})"
     return None

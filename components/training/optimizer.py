@@ -69,18 +69,24 @@ class WindowedAdam(torch.optim.Optimizer):
             loss = closure() if closure else None
         for group in self.param_groups:
             if stacks := [stack for stack in group["params"] if stack.grad is not None]:
-                parts = [[self.state[stack][name] for stack in stacks] for name in STATE]
-                tensors = ([stack.data for stack in stacks], [s.grad for s in stacks], *parts)
-                members = self.window.active.to(stacks[0].device)
-                rate = group["lr"] * torch.ones((), dtype=torch.float64, device=members.device)
-                adam_step: Any = sliced_step if self._takes_slices(stacks[0]) else masked_step
-                adam_step(*tensors, members, rate, *group["betas"], group["eps"])
+                self._step_stacks(stacks, group)
         return loss
 
-    def _takes_slices(self, stack: Tensor) -> bool:
-        """A masked step passes over every critic, but a compiler fuses it with its neighbours."""
-        are_few = self.window.critics <= MASKED_CRITICS
-        return devices.on_host(stack) and not (are_few and torch.compiler.is_compiling())
+    def _step_stacks(self, stacks: list[Any], group: dict[str, Any]) -> None:
+        members = self.window.active.to(stacks[0].device)
+        rate = group["lr"] * torch.ones((), dtype=torch.float64, device=members.device)
+        weights, grads = [stack.data for stack in stacks], [stack.grad for stack in stacks]
+        state = [[self.state[stack][name] for stack in stacks] for name in STATE]
+        options = (members, rate, *group["betas"], group["eps"])
+        # A masked step passes over every critic, but a compiler fuses it with its neighbours.
+        is_fused = torch.compiler.is_compiling() and self.window.critics <= MASKED_CRITICS
+        if is_fused or not devices.on_host(members):
+            masked_step(weights, grads, *state, *options)  # type: ignore[call-arg, arg-type]
+        else:
+            # In a graph, the resting critics' zero gradients are then never formed.
+            sliced_step(
+                weights, [grad.index_select(0, members) for grad in grads], *state, *options
+            )
 
 
 def masked_step(
@@ -126,13 +132,16 @@ def sliced_step(
 ) -> None:
     """Take the same step as `masked_step` with PyTorch's fused Adam, on views of the members.
 
-    Adjacent critics with equal step counts share one view.
+    `grads` are the members' alone. Adjacent critics with equal step counts share one view.
     """
-    critics, views, counts = sorted(members.tolist()), [], []
-    for *tensors, step in zip(stacks, grads, exp_avgs, exp_avg_sqs, steps, strict=True):
+    critics, views, counts = members.tolist(), [], []
+    for stack, grad, *moments, step in zip(
+        stacks, grads, exp_avgs, exp_avg_sqs, steps, strict=True
+    ):
         before = step.clone()
-        for rows in contiguous_slices(critics, before.tolist()):
-            views.append([tensor[rows] for tensor in tensors])
+        slices = list(contiguous_slices(critics, before.tolist()))
+        for rows, part in zip(slices, grad.split([s.stop - s.start for s in slices]), strict=True):
+            views.append([stack[rows], part.contiguous(), *(moment[rows] for moment in moments)])
             counts.append(before[rows.start])
         step[members] += 1
     params, grads, exp_avgs, exp_avg_sqs = map(list, zip(*views, strict=True))

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.optim import Adam
 from torchrl.envs import exploration_type
 
-from offbeat.components.compiling.allocator import lean_then_fast
+from offbeat.components.compiling.allocator import KEEPING, LEAN, USUAL, set_allocator
 from offbeat.components.compiling.checked import CheckedGraph, entries
 from offbeat.components.compiling.python_state import PythonState
 from offbeat.components.compiling.recording import UntraceableError
@@ -68,8 +68,14 @@ class TracedUpdate:
             log.debug("Tracing failed.", exc_info=True)
             self._give_up(f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}")
         else:
+            set_allocator(KEEPING)
             return graph(batch)
+        set_allocator(USUAL)
         return None
+
+    @property
+    def is_in_use(self) -> bool:
+        return bool(self._graphs)
 
     def state_dict(self) -> dict[str, Any]:
         variants = {kind: list(keys) for kind, keys in self._variants.items()}
@@ -95,9 +101,9 @@ class TracedUpdate:
         graph = self._graphs.get((due, modes))
         if graph is None or graph.checks < CHECKS:
             self._rates = self._rates or [_Rate(group) for group in self._groups_with_rates()]
-            with lean_then_fast():
-                graph = graph or self._new_graph(due, batch, changed)
-                graph.check(batch)
+            set_allocator(LEAN)
+            graph = graph or self._new_graph(due, batch, changed)
+            graph.check(batch)
             self._graphs[due, modes] = graph
             with self._rates_as_tensors():
                 self._python_state = PythonState(**self._watched)

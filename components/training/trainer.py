@@ -15,6 +15,7 @@ from torchrl.data import ReplayBuffer
 from torchrl.record.loggers import Logger
 from torchrl.trainers import Trainer
 
+from offbeat.components.compiling.allocator import LEAN, USUAL, set_allocator
 from offbeat.components.data.batches import Batches
 from offbeat.components.data.replay import ReplayBatches
 from offbeat.components.errors import DataError, NonFiniteError, SettingError, StopRequested
@@ -132,7 +133,7 @@ class OfflineTrainer(Trainer):
         self._batches, self._averages, self._watch = batches, MetricMeans(), watch
         self._checkpoints: Checkpoints | None = None
         self._metric_log: MetricLog | None = None
-        self._saved = 0
+        self._saved, self._traced = 0, stepper.traced
         self.register_module("batches", batches)
         self.register_module("averages", self._averages)
         self.register_module("rng", RandomState(device))
@@ -162,6 +163,7 @@ class OfflineTrainer(Trainer):
             first_step = self.updates + 1 if self.updates else 0
             self._metric_log = MetricLog(path, self._log_kind, first_step, self._config)
             stack.callback(self._metric_log.close)
+            stack.callback(self._free_memory, USUAL)
             if self.updates == self.total_frames:
                 self.latest |= self._evaluate()
             else:
@@ -271,8 +273,14 @@ class OfflineTrainer(Trainer):
         """Average what logging hooks return. The parent would keep every value for ever."""
         self._averages.add(metrics)
 
+    def _free_memory(self, allocator: dict[int, int]) -> None:
+        """Return what the updates' graph has kept for reuse."""
+        if self._traced.is_in_use:
+            set_allocator(allocator)
+
     def _save(self) -> None:
         if self.folder and self._checkpoints:
+            self._free_memory(LEAN)
             self._checkpoints.save(self.updates)
             self._saved = self.updates
             if self.policy is not None:

@@ -7,8 +7,8 @@ from torchrl.modules import MLP
 
 from helpers import random_batch
 from offbeat import components as parts
-from offbeat.components.kernels import critic_groups
 from offbeat.components.kernels.closed_form import in_precision
+from offbeat.components.modules import fast_ensemble
 from small_agent import make_stepper
 
 MEMBERS = torch.tensor([3, 4, 0])
@@ -33,20 +33,19 @@ def twins(hidden, dtype, hidden_dtype=None, plain_dtype=None):
     return outputs_and_gradients(fast, *inputs), outputs_and_gradients(plain, *inputs)
 
 
-@pytest.fixture(params=[1, 2, 3, None])
-def groups(request, monkeypatch):
-    """How many critics are taken at a time. A GPU takes all."""
-    monkeypatch.setattr(critic_groups, "group_size", lambda *_: request.param)
-    monkeypatch.setattr(critic_groups, "FRESH_PAGES", 1000)  # some stacks on each side of it
+@pytest.fixture(params=[0, 10])
+def few_or_many(request, monkeypatch):
+    """Among many critics, each row's slope is found through its own. A GPU takes all."""
+    monkeypatch.setattr(fast_ensemble, "FEW_MEMBERS", request.param)
 
 
-@pytest.mark.usefixtures("groups")
+@pytest.mark.usefixtures("few_or_many")
 @pytest.mark.parametrize("hidden", [(7,), (8, 5), (8, 8, 8), (4, 9, 3, 6)])
 def test_the_closed_form_is_autograd(hidden):
     assert_close(*twins(hidden, torch.float64), rtol=1e-9, atol=1e-9)
 
 
-@pytest.mark.usefixtures("groups")
+@pytest.mark.usefixtures("few_or_many")
 def test_bfloat16_is_as_exact_as_autograds_and_returns_float32():
     fast, exact = twins((32, 32, 32), torch.float32, torch.bfloat16)
     torch.manual_seed(0)
@@ -67,9 +66,7 @@ def test_bfloat16_spares_the_first_layer_and_the_output():
     assert [place for place, own in enumerate(lowered) if own.dtype == torch.bfloat16] == [1, 2]
 
 
-def test_work_follows_the_window_and_not_the_ensemble(monkeypatch):
-    monkeypatch.setattr(critic_groups, "group_size", lambda *_: 2)
-
+def test_work_follows_the_window_and_not_the_ensemble():
     def flops(shape, **options):
         stepper = make_stepper(shape, **options)
         with torch.profiler.profile(with_flops=True) as profile:

@@ -8,8 +8,8 @@ from helpers import random_batch
 from offbeat.components import Batches, Hardware, LayerNormEnsemble, Phase, ReluEnsemble
 from offbeat.components.compiling import recording
 from offbeat.components.compiling.products import fast_products
-from offbeat.components.kernels import critic_groups
 from offbeat.components.kernels.cuda_graphs import WARM_UP
+from offbeat.components.modules import fast_ensemble
 from offbeat.components.training import hardware, optimizer
 from small_agent import make_stepper
 
@@ -46,8 +46,8 @@ def test_compiled_bfloat16_follows_float32(device, eta):
 
 
 @pytest.mark.slow
-def test_compiled_groups_follow_the_plain_path(monkeypatch):
-    monkeypatch.setattr(critic_groups, "group_size", lambda *_: 3)
+def test_the_compiled_paths_for_many_critics_follow_the_plain_one(monkeypatch):
+    monkeypatch.setattr(fast_ensemble, "FEW_MEMBERS", 0)
     monkeypatch.setattr(optimizer, "MASKED_CRITICS", 0)
     compiled = history(shape=(7, 4, 2), compile=True)
     assert_close(compiled, history(shape=(7, 4, 2), kind=ReluEnsemble), rtol=1e-3, atol=1e-3)
@@ -71,13 +71,13 @@ def test_an_update_that_cannot_be_traced_still_has_its_loss_compiled(monkeypatch
 
 @pytest.mark.usefixtures("uncompiled_graphs")
 @pytest.mark.parametrize(
-    ("options", "group"),
-    [({}, 3), ({}, None), ({"eta": 0.0}, 3)]
-    + [({"kind": LayerNormEnsemble, "eta": eta}, None) for eta in (0.0, 2.0)],
+    ("options", "few"),
+    [({}, 0), ({}, 10), ({"eta": 0.0}, 0)]
+    + [({"kind": LayerNormEnsemble, "eta": eta}, 10) for eta in (0.0, 2.0)],
 )
-def test_the_update_is_one_graph_for_every_position_of_the_window(options, group, monkeypatch):
-    monkeypatch.setattr(critic_groups, "group_size", lambda *_: group)
-    monkeypatch.setattr(optimizer, "MASKED_CRITICS", 0 if group else 10)
+def test_the_update_is_one_graph_for_every_position_of_the_window(options, few, monkeypatch):
+    monkeypatch.setattr(fast_ensemble, "FEW_MEMBERS", few)
+    monkeypatch.setattr(optimizer, "MASKED_CRITICS", few)
     options = {"updates": 9, "shape": (7, 4, 2)} | options
     plain = history(**{"kind": ReluEnsemble} | options)
     assert_close(history(compile=True, **options), plain, rtol=1e-3, atol=1e-3)
