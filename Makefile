@@ -29,6 +29,7 @@ benchmark: $(INSTALLED)
 	$(BIN)/python benchmarks/swdg_update.py
 	$(BIN)/python benchmarks/swdg_scaling.py
 	$(BIN)/python benchmarks/neubay_steps.py
+	$(BIN)/python benchmarks/own_algorithm.py
 	$(BIN)/python benchmarks/overhead.py swdg halfcheetah_medium
 	$(BIN)/python benchmarks/waits.py
 

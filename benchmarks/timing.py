@@ -45,8 +45,8 @@ def measure(
             torch.cuda.synchronize(device)
         return (time.perf_counter() - start) / count
 
-    for case in 2 * list(cases.values()):  # twice, since one case can make another recompile
-        timed(case, 1 if device.type == "cpu" else 3)
+    for case in 2 * list(cases.values()):  # an update is compiled, and then checked twice
+        timed(case, 2 if device.type == "cpu" else 3)
     counts = {name: max(1, round(seconds / timed(case, 1))) for name, case in cases.items()}
     times: dict[str, list[float]] = {name: [] for name in cases}
     for _ in range(rounds):
@@ -69,7 +69,7 @@ def run(description: str, make_tables: Callable[[str, torch.device], Tables]) ->
 
     torch.manual_seed(0)
     torch.set_num_threads(arguments.threads)
-    torch._dynamo.config.recompile_limit = 64  # the cases share their code
+    torch._dynamo.config.recompile_limit = 64  # the imagined steps share their code
     device = Hardware.choose(arguments.device, compile=False).device
     tables = make_tables(arguments.preset, device)
     if arguments.alone:

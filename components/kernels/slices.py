@@ -5,7 +5,7 @@ from itertools import groupby
 
 
 def contiguous_slices(critics: Sequence[int], labels: Sequence[object]) -> Iterator[slice]:
-    """Yield `critics`, in order, as slices of consecutive indices with equal entries in `labels`."""
+    """Yield `critics` in order, as slices of consecutive indices with equal entries in `labels`."""
     for _, run in groupby(enumerate(critics), lambda at: (at[1] - at[0], labels[at[1]])):
         neighbours = [critic for _, critic in run]
         yield slice(neighbours[0], neighbours[-1] + 1)

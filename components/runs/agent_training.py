@@ -22,8 +22,11 @@ from offbeat.components.runs.result_file import ResultFile
 from offbeat.components.runs.run import Run
 from offbeat.components.runs.settings import nested
 from offbeat.components.training.health import Q_OUTPUTS, Health
+from offbeat.components.training.stepper import PhasedStepper
 from offbeat.components.training.trainer import BatchSource, Intervals, OfflineTrainer
 from offbeat.components.training.weight_average import Averaged
+
+TRIAL_UPDATES = 1000  # a run that only tries an algorithm out ends before compiling would pay
 
 log = logging.getLogger(__name__)
 
@@ -49,12 +52,7 @@ def train_agent(run: Run, logger: Logger | None = None) -> Result:
     if batches is None:
         return Result(run.folder.path, record=None, notes=run.notes)
     vars(run).pop("transitions", None)  # the batches have their own copy
-    if agent.stepper.compile is None:
-        agent.stepper.compile = run.hardware.compile
-    if agent.stepper.compile:
-        log.info("The update is compiled at the start, which takes a while if nothing is cached.")
-    else:
-        run.hardware = replace(run.hardware, compile=False)
+    _settle_compiling(run, agent.stepper)
 
     result_file, health = ResultFile(run), _health(run, agent, batches)
     evaluation, probed = result_file.evaluation(), dict[str, float]()
@@ -98,6 +96,17 @@ def train_agent(run: Run, logger: Logger | None = None) -> Result:
 
 def intervals(algorithm: Algorithm) -> Intervals:
     return Intervals(algorithm.log.every, algorithm.eval.every, algorithm.checkpoint.every)
+
+
+def _settle_compiling(run: Run, stepper: PhasedStepper) -> None:
+    if stepper.compile is None:
+        stepper.compile = run.hardware.compile
+        if run.algorithm.compile == "auto" and run.device.type == "cpu":
+            stepper.plain_updates = TRIAL_UPDATES
+    if stepper.compile and run.algorithm.train.updates > stepper.plain_updates:
+        log.info("The update will be compiled, which takes a while if nothing is cached.")
+    else:
+        run.hardware = replace(run.hardware, compile=False)
 
 
 def _require_trained_actor(agent: Agent) -> None:

@@ -122,6 +122,13 @@ class PhasedStepper(OptimizationStepper):
 
     Args:
         shared: adds to the batch what several phases need, such as `NEUBAYLoss.with_policy`.
+        compile: trace each whole update into one compiled graph. If that cannot be done, it says
+            why and compiles the losses alone. By default `train` decides, from `compile=`, and an
+            update that cannot be traced is not compiled at all.
+
+    Attributes:
+        plain_updates: so many of the first updates are not compiled.
+        traced: the `TracedUpdate`, whose `obstacle` says why an update is not one graph.
 
     Example:
         >>> stepper = PhasedStepper(loss, [
@@ -141,7 +148,7 @@ class PhasedStepper(OptimizationStepper):
         self.loss, self.phases = loss, list(phases)
         self.optimizers = [optimizer for phase in phases for optimizer in phase.optimizers]
         self.after = [part for phase in phases for part in phase.after]
-        self.compile, self._updates = compile, 0
+        self.compile, self.plain_updates, self._updates = compile, 0, 0
         in_loss = {id(parameter) for parameter in loss.parameters()}
         groups = [group for optimizer in self.optimizers for group in optimizer.param_groups]
         self._outside_loss = [
@@ -168,7 +175,7 @@ class PhasedStepper(OptimizationStepper):
         due = tuple(i for i, phase in enumerate(self.phases) if self._updates % phase.every == 0)
         # A phase's first step creates its optimisers' state, which a graph then needs as inputs.
         is_first = any(self._updates == phase.every for phase in self.phases)
-        if not self.compile or is_first or not due:
+        if not self.compile or is_first or not due or self._updates <= self.plain_updates:
             return self._run(due, batch)
         with fast_products():
             return self._run_compiled(due, batch)
