@@ -4,6 +4,7 @@ import sys
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Any
 
 import torch
 
@@ -17,8 +18,10 @@ def td3_bc(preset: str, compile: bool, device: torch.device) -> Case:
     from my_td3_bc import MyTD3BC
 
     _, batches, (observations, actions) = setting(preset, "", device)
-    sizes = {"observation_size": observations, "action_size": actions}
-    stepper = MyTD3BC().build(SimpleNamespace(**sizes, device=device, batches=list)).stepper
+    stand_in: Any = SimpleNamespace(
+        observation_size=observations, action_size=actions, device=device, batches=list
+    )
+    stepper = MyTD3BC().build(stand_in).stepper
     stepper.compile = compile
     update = updating(stepper, batches, capture=False)
     return lambda: (update(), update())

@@ -10,7 +10,7 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from helpers import ROOT, python, write_hdf5
+from helpers import MINE, ROOT, python, write_hdf5
 from offbeat.components import record
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
@@ -67,10 +67,12 @@ def test_both_pipelines_compile_at_each_end_of_the_admitted_versions(repository,
         ("swdg", "recipe=fast"),
         ("neubay", *small, "memory=lstm"),
         ("neubay", *small, "memory=lru"),
+        ("train", f"{MINE}:MyTD3BC"),
     ):
         command = environment / "bin" / "offbeat"
-        run(command, pipeline, "--config-name=hopper_medium", *options, *brief)
-    assert len(list(tmp_path.glob("runs/**/result.json"))) == 4
+        done = run(command, pipeline, *options, *brief, "--config-name=hopper_medium")
+        assert "step by step" not in done.stderr
+    assert len(list(tmp_path.glob("runs/**/result.json"))) == 5
     shutil.rmtree(environment)
 
 

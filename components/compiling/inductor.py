@@ -2,7 +2,9 @@
 
 import hashlib
 import os
+import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import platformdirs
 import torch
@@ -30,7 +32,10 @@ def keep_compiled_code() -> None:
     if os.environ.get(CACHE_VARIABLE, default_cache_dir()) == default_cache_dir():
         processor = hashlib.sha256(str(sorted(torch.cpu.get_capabilities().items())).encode())
         folder = platformdirs.user_cache_path("offbeat") / "compiled" / processor.hexdigest()[:12]
-        os.environ[CACHE_VARIABLE] = str(folder)
+        with suppress(OSError):  # a home that cannot be written to
+            folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+            os.environ[CACHE_VARIABLE] = str(folder)
 
 
 def graph_key(graph: fx.GraphModule, inputs: Sequence[Tensor]) -> str:

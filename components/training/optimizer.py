@@ -81,7 +81,7 @@ class WindowedAdam(torch.optim.Optimizer):
         # A masked step passes over every critic, but a compiler fuses it with its neighbours.
         is_fused = torch.compiler.is_compiling() and self.window.critics <= MASKED_CRITICS
         if is_fused or not devices.on_host(members):
-            masked_step(weights, grads, *state, *options)  # type: ignore[call-arg, arg-type]
+            masked_step(weights, grads, *state, *options)  # type: ignore[arg-type]
         else:
             # In a graph, the resting critics' zero gradients are then never formed.
             sliced_step(

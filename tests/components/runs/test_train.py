@@ -19,7 +19,8 @@ from helpers import TINY, metric_rows, offbeat, small_plant
 from offbeat import Agent, Algorithm, OffbeatError, load_agent, load_dataset, train
 from offbeat import components as parts
 from offbeat.components import SettingError
-from offbeat.components.runs import data_loading
+from offbeat.components.compiling import inductor
+from offbeat.components.runs import agent_training, data_loading
 from offbeat.components.runs.identity import identity
 from offbeat.pipelines import NEUBAY, SWDG
 from offbeat.pipelines.launch.presets import presets
@@ -310,3 +311,25 @@ def test_loading_an_agent_imports_no_termination_rule():
     del sys.modules["my_rule"]
     assert load_agent(result.folder, Eager).batches is None
     assert "my_rule" not in sys.modules
+
+
+@pytest.mark.usefixtures("uncompiled_graphs")
+def test_runs_in_one_process_share_a_graph_which_a_short_trial_never_needs(monkeypatch, caplog):
+    @dataclass
+    class Closing(Cloning):
+        """Its phase can reach the whole run."""
+
+        def build(self, run):
+            agent = super().build(run)
+            phase = parts.Phase(lambda x: agent.loss(x.to(run.device)), agent.stepper.optimizers)
+            return replace(agent, stepper=parts.PhasedStepper(agent.loss, [phase]))
+
+    def graphs_after(updates, **settings):
+        train(
+            Closing(), small_plant(), **QUICK | {"updates": updates, "compile": "auto"}, **settings
+        )
+        return len(inductor._compiled) - 1  # the first shows that the compiler works
+
+    monkeypatch.setattr(agent_training, "TRIAL_UPDATES", 5)
+    assert (graphs_after(5), graphs_after(9), graphs_after(9, seed=1, lr=0.1)) == (0, 1, 1)
+    assert "step by step" not in caplog.text

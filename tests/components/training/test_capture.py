@@ -1,6 +1,7 @@
 """Replayed updates against plain ones: on a GPU, or else under a graph's rules on the CPU."""
 
 import copy
+from dataclasses import replace
 import logging
 
 import pytest
@@ -58,6 +59,20 @@ def test_swdg_with_its_sampling_and_its_window(hardware, options):
         return parts.OfflineTrainer(stepper, batches, updates=9, **options)
 
     assert_alike(hardware, make_trainer)
+
+
+@pytest.mark.usefixtures("uncompiled_graphs")
+@pytest.mark.parametrize("options", [[], ["recipe=fast"]])
+def test_a_traced_update_inside_the_graph(hardware, options, caplog):
+    settings = SWDG.preset("quickstart", *SMALL, *options)
+
+    def make_trainer(**options):
+        stepper = settings.make_learner(4, 2, replace(hardware, compile=True))[1]
+        batches = parts.Batches(random_batch(99), 16, device=hardware.device)
+        return parts.OfflineTrainer(stepper, batches, updates=9, **options)
+
+    assert_alike(hardware, make_trainer)
+    assert "step by step" not in caplog.text
 
 
 @pytest.mark.parametrize("memory", ["lru", "none"])

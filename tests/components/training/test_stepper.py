@@ -1,3 +1,5 @@
+import os
+
 import pytest
 import torch
 from torch._dynamo.utils import counters
@@ -6,7 +8,7 @@ from torchrl.modules import IndependentNormal
 
 from helpers import random_batch
 from offbeat.components import Batches, Hardware, LayerNormEnsemble, Phase, ReluEnsemble
-from offbeat.components.compiling import recording
+from offbeat.components.compiling import inductor, recording
 from offbeat.components.compiling.products import fast_products
 from offbeat.components.kernels.cuda_graphs import WARM_UP
 from offbeat.components.modules import fast_ensemble
@@ -133,3 +135,15 @@ def test_a_group_can_be_exempt_from_clipping():
     (5 * (clipped + exempt)).backward()
     Phase(None, [optimizer], max_grad_norm=1).step_optimizers()
     assert (clipped.item(), exempt.item()) == pytest.approx((-1, -5))
+
+
+@pytest.mark.parametrize("case", ["default", "chosen", "no home"])
+def test_compiled_code_outlives_the_temporary_folder(case, monkeypatch, tmp_path):
+    monkeypatch.setattr(inductor.platformdirs, "user_cache_path", lambda name: tmp_path / name)
+    before = "elsewhere" if case == "chosen" else inductor.default_cache_dir()
+    monkeypatch.setenv(inductor.CACHE_VARIABLE, before)
+    if case == "no home":
+        (tmp_path / "offbeat").touch()
+    inductor.keep_compiled_code()
+    after = os.environ[inductor.CACHE_VARIABLE]
+    assert after.startswith(str(tmp_path / "offbeat")) if case == "default" else after == before
