@@ -18,7 +18,8 @@ Compiled = Callable[..., Sequence[Tensor]]
 CACHE_VARIABLE = "TORCHINDUCTOR_CACHE_DIR"
 OPTIONS = {
     "fallback_random": True,  # PyTorch's own random kernels, so that only the rounding changes
-    "size_asserts": False,
+    "size_asserts": False,  # `graph_key` has the layouts
+    "cpp.vec_isa_ok": True,  # any compiler that builds PyTorch's headers knows AVX-512
 }
 
 _compiled: dict[str, Compiled] = {}

@@ -4,7 +4,6 @@ The search follows containers, attributes, closures, and the classes and globals
 a library's. It notes each value, so that a later change to any of them is seen.
 """
 
-import logging
 import random
 import sys
 from collections import deque
@@ -26,6 +25,7 @@ from offbeat.components.compiling.recording import UntraceableError
 
 LIBRARIES = {"torch", "torchrl", "tensordict", "numpy", "scipy", "pandas", "gymnasium", "tqdm"}
 LIBRARIES |= {"offbeat", *sys.stdlib_module_names}
+MACHINERY = {"logging", "threading", "multiprocessing", "concurrent", "filelock"}
 HIDDEN_STATE = (Iterator, random.Random, np.random.Generator, np.random.RandomState)
 CONSTANTS = (bool, int, float, complex, str, bytes, type(None), np.generic)
 MAX_VALUES = 200_000
@@ -136,7 +136,7 @@ class PythonState:
                 names = [key for key in vars(thing) if not key.startswith(("__", "_abc"))]
                 yield from self._attributes(thing.__name__, thing, names)
                 yield name, (*thing.__bases__, vars(thing).get("__call__"))
-        elif not isinstance(thing, ModuleType | logging.Logger | LRScheduler):
+        elif not _is_passed_over(thing):
             yield name, type(thing)
             if isinstance(getattr(thing, "__dict__", None), dict):
                 yield name, vars(thing)
@@ -199,6 +199,12 @@ class _Globals:
 def _is_same(now: Any, noted: Any) -> bool:
     are_constants = isinstance(now, CONSTANTS) and type(now) is type(noted)
     return now is noted or (are_constants and bool(now == noted))
+
+
+def _is_passed_over(thing: Any) -> bool:
+    """A scheduler is stepped outside the graph, and a module is searched by the names in use."""
+    is_machinery = type(thing).__module__.partition(".")[0] in MACHINERY
+    return is_machinery or isinstance(thing, ModuleType | LRScheduler)
 
 
 def _is_library(module: str | None) -> bool:
