@@ -1,8 +1,8 @@
 """Replayed updates against plain ones: on a GPU, or else under a graph's rules on the CPU."""
 
 import copy
-from dataclasses import replace
 import logging
+from dataclasses import replace
 
 import pytest
 import torch
