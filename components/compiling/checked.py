@@ -27,6 +27,10 @@ TOLERANCE = 0.05  # of an output, since bfloat16 rounds at other places once ker
 NOISY_SHARE = 0.1
 
 
+class UnsettledError(UntraceableError):
+    """This call sets something up in Python, as an optimiser's first does. The next may not."""
+
+
 class CheckedGraph:
     """`function` as one compiled graph, for batches with the layout of `batch`.
 
@@ -52,16 +56,15 @@ class CheckedGraph:
         self.checks = 0
         if not all(type(value) is Tensor for value in entries(batch).values()):
             raise UntraceableError("is given a batch that holds more than plain tensors")
-        with _restored_on_failure(watched):
-            with _trial():
-                function(batch.clone())  # which fills whatever is cached on first use
-            before, streams = PythonState(**watched), _other_streams()
-            with while_recording():
+        with _restored_on_failure(watched) as values:
+            effects = self._effects(batch)
+            if changed := values.change():  # which is harmless if it only filled a cache
+                with _unchanging(watched):
+                    is_cache = self._effects(batch) == effects
+                if not is_cache:
+                    raise UnsettledError(f"changes {changed} in Python")
+            with while_recording(), _unchanging(watched):
                 graph, inputs = self._record(batch)
-            if changed := before.change():
-                raise UntraceableError(f"changes {changed} in Python")
-            if _other_streams() != streams:
-                raise UntraceableError("draws from the random stream of Python or NumPy")
             self.key = graph_key(graph, inputs)
             self._compiled, self._held = compile_graph(graph, inputs), inputs[len(self._keys) :]
 
@@ -79,16 +82,26 @@ class CheckedGraph:
             with _trial() as trial:
                 expected = {name: x.clone() for name, x in self._function(batch.clone()).items()}
                 trial.save(self._changed_memories)
-                plain = list(map(_sample, trial.memories))
+                plain, plain_streams = list(map(_sample, trial.memories)), trial.stream_states()
             before = list(map(_sample, trial.memories))
             try:
                 found = {name: x.clone() for name, x in self(batch.clone()).items()}
-                compiled = list(map(_sample, trial.memories))
+                compiled, streams = list(map(_sample, trial.memories)), trial.stream_states()
             finally:
                 trial.undo()
+            if not all(map(torch.equal, streams, plain_streams)):
+                raise UntraceableError("rewinds the random stream, as fork_rng and checkpoint do")
             _compare_outputs(found, expected)
             _compare_writes(before, compiled, plain)
         self.checks += 1
+
+    def _effects(self, batch: TensorDictBase) -> tuple[list[int], list[bytes]]:
+        """Return which memories a plain trial writes to, and its results, to compare exactly."""
+        with _trial() as trial:
+            outputs = self._function(batch.clone()).values()
+            results = [_sample(x.detach().flatten()) for x in (*outputs, *trial.memories)]
+            results += trial.stream_states()
+        return [x.data_ptr() for x in trial.memories], [x.numpy().tobytes() for x in results]
 
     def _record(self, batch: TensorDictBase) -> tuple[torch.fx.GraphModule, list[Tensor]]:
         rows = batch.apply(lambda x: x.clone(memory_format=torch.contiguous_format))
@@ -137,10 +150,20 @@ def _trial() -> Iterator[UndoLog]:
 
 
 @contextmanager
-def _restored_on_failure(watched: dict[str, Any]) -> Iterator[None]:
+def _unchanging(watched: dict[str, Any]) -> Iterator[None]:
+    values, streams = PythonState(**watched), _other_streams()
+    yield
+    if changed := values.change():
+        raise UntraceableError(f"changes {changed} in Python")
+    if _other_streams() != streams:
+        raise UntraceableError("draws from the random stream of Python or NumPy")
+
+
+@contextmanager
+def _restored_on_failure(watched: dict[str, Any]) -> Iterator[PythonState]:
     values, streams = PythonState(**watched), _other_streams()
     try:
-        yield
+        yield values
     except BaseException:
         values.restore()
         random.setstate(streams[0])

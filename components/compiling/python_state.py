@@ -18,8 +18,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from tensordict import TensorDictBase
-from torch.optim.lr_scheduler import LRScheduler
+from tensordict import TensorDict, TensorDictBase
+from tensordict.nn import TensorDictParams
 
 from offbeat.components.compiling.recording import UntraceableError
 
@@ -30,6 +30,13 @@ HIDDEN_STATE = (Iterator, random.Random, np.random.Generator, np.random.RandomSt
 CONSTANTS = (bool, int, float, complex, str, bytes, type(None), np.generic)
 MAX_VALUES = 200_000
 SMALL_ARRAY = 4096  # elements; a larger NumPy array is taken to be data
+
+
+@dataclass
+class Unsearched:
+    """Lists that are watched for new entries. The search does not go through them."""
+
+    lists: Sequence[Sequence[Any]]
 
 
 @dataclass
@@ -64,7 +71,10 @@ class PythonState:
         pending, seen = deque(roots.items()), dict[int, Any]()
         while pending:
             name, thing = pending.popleft()
-            if not isinstance(thing, CONSTANTS) and id(thing) not in seen:
+            if isinstance(thing, Unsearched):
+                seen |= {id(entries): entries for entries in thing.lists}
+                self._places += [_Place(name, entries, lambda: None) for entries in thing.lists]
+            elif not isinstance(thing, CONSTANTS) and id(thing) not in seen:
                 seen[id(thing)] = thing
                 pending.extend(self._visit(name, thing))
             if len(pending) + len(seen) > MAX_VALUES:
@@ -77,7 +87,7 @@ class PythonState:
     def change(self) -> str | None:
         """Return the name of a value that has changed since, or None. This is quick if none has."""
         if self._read_tensors() != self._tensor_states:
-            return "a tensor's .data or .requires_grad"
+            return "a tensor's .data, .requires_grad or hooks"
         now = list(chain.from_iterable(self._views))
         if len(now) == len(self._noted) and all(map(is_, now, self._noted)):
             return None
@@ -100,14 +110,22 @@ class PythonState:
             if len(values) != len(place.noted) or not all(map(is_, values, place.noted)):
                 place.restore()
 
-    def _read_tensors(self) -> list[tuple[int, bool]]:
-        return [(tensor.data_ptr(), tensor.requires_grad) for tensor in self._tensors]
+    def _read_tensors(self) -> list[tuple[int, bool, bool, bool]]:
+        return [
+            (x.data_ptr(), x.requires_grad, not x._backward_hooks, not _accumulation_hooks(x))
+            for x in self._tensors
+        ]
 
     def _visit(self, name: str, thing: Any) -> Iterator[tuple[str, Any]]:
         """Note what `thing` holds, and yield that."""
         if isinstance(thing, torch.Tensor):
             self._tensors.append(thing)
-        elif isinstance(thing, TensorDictBase):  # its other attributes are caches
+            yield name, (thing._backward_hooks, _accumulation_hooks(thing))
+        elif isinstance(thing, TensorDictParams):
+            yield name, thing._param_td
+        elif isinstance(thing, TensorDict):  # its other attributes are caches
+            yield name, thing._tensordict
+        elif isinstance(thing, TensorDictBase):
             yield from ((_join(name, key), value) for key, value in thing.items())
         elif isinstance(thing, type(iter([]))):  # as TorchRL's `MLP` keeps from its constructor
             position = thing.__reduce__()[2:] or (0,)
@@ -136,7 +154,11 @@ class PythonState:
                 names = [key for key in vars(thing) if not key.startswith(("__", "_abc"))]
                 yield from self._attributes(thing.__name__, thing, names)
                 yield name, (*thing.__bases__, vars(thing).get("__call__"))
-        elif not _is_passed_over(thing):
+        elif isinstance(thing, ModuleType):
+            if not _is_library(thing.__name__):
+                names = [key for key in vars(thing) if not key.startswith("__")]
+                yield from self._attributes(name, thing, names)
+        elif type(thing).__module__.partition(".")[0] not in MACHINERY:
             yield name, type(thing)
             if isinstance(getattr(thing, "__dict__", None), dict):
                 yield name, vars(thing)
@@ -180,13 +202,15 @@ class PythonState:
         if _is_library(function.__globals__.get("__name__", "")):
             return
         yield function.__name__, (function.__defaults__, function.__kwdefaults__)
-        names, scopes = _names_in(function.__code__), [_Globals(function.__globals__)]
+        yield function.__name__, vars(function)
+        names = _names_in(function.__code__)
+        scopes: list[object] = [_Globals(function.__globals__)]
         for scope in scopes:
             for name, value in self._attributes("", scope, [n for n in names if n in vars(scope)]):
-                yield name, value
-                is_own = isinstance(value, ModuleType) and not _is_library(value.__name__)
-                if is_own and value not in scopes:
-                    scopes.append(value)
+                if not isinstance(value, ModuleType):
+                    yield name, value
+                elif not _is_library(value.__name__) and value not in scopes:
+                    scopes.append(value)  # in which only the names in use are searched
 
 
 class _Globals:
@@ -201,10 +225,8 @@ def _is_same(now: Any, noted: Any) -> bool:
     return now is noted or (are_constants and bool(now == noted))
 
 
-def _is_passed_over(thing: Any) -> bool:
-    """A scheduler is stepped outside the graph, and a module is searched by the names in use."""
-    is_machinery = type(thing).__module__.partition(".")[0] in MACHINERY
-    return is_machinery or isinstance(thing, ModuleType | LRScheduler)
+def _accumulation_hooks(tensor: torch.Tensor) -> Any:
+    return tensor._post_accumulate_grad_hooks
 
 
 def _is_library(module: str | None) -> bool:

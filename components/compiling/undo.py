@@ -40,6 +40,10 @@ class UndoLog(TorchDispatchMode):
         """A flat view of each memory that has been saved."""
         return [memory for memory, _ in self._before.values()]
 
+    def stream_states(self) -> list[Tensor]:
+        """Return where each random stream stands now."""
+        return [stream.get_state() for stream in self._streams]
+
     def save(self, tensors: Iterable[Tensor]) -> None:
         """Copy the memory of each tensor that is from outside, unless it has a copy already."""
         for tensor in tensors:

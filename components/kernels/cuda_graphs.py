@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import torch
 from tensordict import TensorDictBase
 
-WARM_UP = 3  # calls before capture, in which code compiles and optimisers create their state
+WARM_UP = 4  # calls before capture, in which code compiles and optimisers create their state
 
 Function = Callable[[TensorDictBase], TensorDictBase]
 

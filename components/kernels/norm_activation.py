@@ -39,8 +39,10 @@ def _in_one_pass(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Return the outputs, and each row's mean and 1 / σ, which one pass over the row gives."""
     inputs = product + bias
-    mean = inputs.mean(-1, keepdim=True)
-    variance = (inputs.square().mean(-1, keepdim=True) - mean.square()).clamp(min=0)
+    first = inputs[..., :1]  # measured from it, a row far from zero keeps its digits
+    offset = (inputs - first).mean(-1, keepdim=True)
+    variance = ((inputs - first).square().mean(-1, keepdim=True) - offset.square()).clamp(min=0)
+    mean = first + offset
     scale = (variance + EPSILON).rsqrt()
     outputs = _affine((inputs - mean) * scale, gain, shift)
     return torch.maximum(outputs, slope * outputs) if slope else outputs.relu(), mean, scale

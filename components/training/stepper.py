@@ -1,5 +1,6 @@
 """One gradient update, for any TorchRL loss."""
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -15,11 +16,14 @@ from torchrl.trainers import OptimizationStepper
 
 from offbeat.components.compiling.inductor import keep_compiled_code
 from offbeat.components.compiling.products import fast_products
+from offbeat.components.compiling.python_state import Unsearched
 from offbeat.components.errors import SettingError
 from offbeat.components.modules.window import SlidingWindow
 from offbeat.components.training.traced_update import Due, TracedUpdate
 
 PRIORITY = "td_error"  # where TorchRL's replay buffers look in a batch
+
+log = logging.getLogger(__name__)
 
 
 class Steppable(Protocol):
@@ -162,7 +166,13 @@ class PhasedStepper(OptimizationStepper):
         self._shared, self._compiles_losses = shared, bool(compile)
         self._compiled = cache(_compiled)
         self._schedulers = _steppable_last(self.phases)
-        watched = {type(loss).__name__: loss, "phases": self.phases, "shared": shared}
+        watched = {
+            "the lists in after": Unsearched([phase.after for phase in phases]),
+            "after": [part for part in self.after if part not in self._schedulers],
+            type(loss).__name__: loss,
+            "phases": self.phases,
+            "shared": shared,
+        }
         self.traced = TracedUpdate(self._run_in_graph, self.optimizers, watched)
 
     def save_buffers_of(self, actor: nn.Module) -> None:
@@ -182,8 +192,7 @@ class PhasedStepper(OptimizationStepper):
 
     def _run_compiled(self, due: Due, batch: TensorDictBase) -> dict[str, Tensor]:
         if (metrics := self.traced(due, batch)) is None:
-            in_pieces = self._compiles_losses and self.traced.obstacle is not None
-            return self._run(due, batch, wrap=self._compiled if in_pieces else None)
+            return self._run(due, batch, in_pieces=self.traced.obstacle is not None)
         for part in (part for index in due for part in self.phases[index].after):
             if part in self._schedulers:
                 part.step()
@@ -198,15 +207,15 @@ class PhasedStepper(OptimizationStepper):
         batch: TensorDictBase,
         *,
         skipped: Sequence[Steppable] = (),
-        wrap: Callable[[Any], Any] | None = None,
+        in_pieces: bool = False,
     ) -> dict[str, Tensor]:
-        """Make the update step by step. `wrap` is applied to each function of the batch."""
-        metrics, wrap = dict[str, Tensor](), wrap or (lambda function: function)
+        """Make the update step by step. With `in_pieces`, its losses may be compiled."""
+        metrics = dict[str, Tensor]()
         try:
-            batch = wrap(self._shared)(batch) if self._shared else batch
+            if self._shared:
+                batch = self._piece(self._shared, in_pieces)(batch)
             for phase in (self.phases[index] for index in due):
-                total, phase_metrics = wrap(phase.total_and_metrics)(batch)
-                total.backward()
+                phase_metrics = self._backpropagate(phase, batch, in_pieces)
                 phase.step_optimizers()
                 self._drop_gradients()
                 for part in (part for part in phase.after if part not in skipped):
@@ -215,6 +224,25 @@ class PhasedStepper(OptimizationStepper):
         except BaseException:
             self._drop_gradients()
             raise
+        return metrics
+
+    def _piece(self, function: Callable[..., Any], in_pieces: bool) -> Callable[..., Any]:
+        return self._compiled(function) if in_pieces and self._compiles_losses else function
+
+    def _backpropagate(
+        self, phase: Phase, batch: TensorDictBase, in_pieces: bool
+    ) -> dict[str, Tensor]:
+        try:
+            total, metrics = self._piece(phase.total_and_metrics, in_pieces)(batch)
+            total.backward()
+        except RuntimeError as error:  # torch.compile has no second derivatives, for one
+            if not (in_pieces and self._compiles_losses):
+                raise
+            cause = str(error).strip().partition("\n")[0]
+            log.warning("The loss is called again, and from now on is not compiled: %s", cause)
+            self._compiles_losses = False
+            self._drop_gradients()
+            return self._backpropagate(phase, batch, in_pieces)
         return metrics
 
     def _drop_gradients(self) -> None:
@@ -234,6 +262,7 @@ class PhasedStepper(OptimizationStepper):
             "actor_buffers": dict(self._actor.named_buffers()),
             "updates": self._updates,
             "traced": self.traced.state_dict(),
+            "compiles_losses": self._compiles_losses,
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -246,6 +275,8 @@ class PhasedStepper(OptimizationStepper):
         for name, stored in state_dict.get("actor_buffers", {}).items():
             self._actor.get_buffer(name).data.copy_(stored)
         self.traced.load_state_dict(state_dict.get("traced", {}))
+        if self.traced.obstacle:
+            self._compiles_losses &= state_dict["compiles_losses"]
         parts: list[Steppable] = [*self.optimizers, *self.after]
         for part, state in zip(parts, state_dict["optimizers"] + state_dict["after"], strict=True):
             part.load_state_dict(state)

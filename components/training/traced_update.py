@@ -14,7 +14,7 @@ from torch.optim import Adam
 from torchrl.envs import exploration_type
 
 from offbeat.components.compiling.allocator import KEEPING, LEAN, USUAL, set_allocator
-from offbeat.components.compiling.checked import CheckedGraph, entries
+from offbeat.components.compiling.checked import CheckedGraph, UnsettledError, entries
 from offbeat.components.compiling.python_state import PythonState
 from offbeat.components.compiling.recording import UntraceableError
 from offbeat.components.training.optimizer import WindowedAdam
@@ -45,6 +45,7 @@ class TracedUpdate:
     _graphs: dict[Any, CheckedGraph]
     _python_state: PythonState | None  # as it was when the last of them was checked
     _rates: list["_Rate"]
+    _unsettled_in_a_row: int  # plain updates that each set something up in Python
 
     def __init__(
         self,
@@ -62,12 +63,18 @@ class TracedUpdate:
             return None
         try:
             graph = self._graph(due, batch)
+        except UnsettledError as error:
+            self._forget()
+            self._unsettled_in_a_row += 1
+            if self._unsettled_in_a_row > MAX_CHANGES_IN_A_ROW:
+                self._give_up(f"it {error}")
         except UntraceableError as error:
             self._give_up(f"it {error}")
         except Exception as error:  # a user's code meets the compiler; a true fault recurs plainly
             log.debug("Tracing failed.", exc_info=True)
             self._give_up(f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}")
         else:
+            self._unsettled_in_a_row = 0
             set_allocator(KEEPING)
             return graph(batch)
         set_allocator(USUAL)
@@ -85,7 +92,8 @@ class TracedUpdate:
         self.obstacle: str | None = None
         self._variants = {kind: list(keys) for kind, keys in state.get("variants", {}).items()}
         self._layout: str | None = state.get("layout")
-        self._usual_batches = self._odd_batches = self._changes_in_a_row = 0
+        self._usual_batches = self._odd_batches = 0
+        self._changes_in_a_row = self._unsettled_in_a_row = 0
         self._forget()  # an optimiser that loads its state replaces its tensors
         if state.get("obstacle"):
             self._give_up(state["obstacle"])

@@ -7,6 +7,7 @@ from torchrl.modules import MLP
 
 from helpers import random_batch
 from offbeat import components as parts
+from offbeat.components.kernels import norm_activation
 from offbeat.components.kernels.closed_form import in_precision
 from offbeat.components.modules import fast_ensemble
 from small_agent import make_stepper
@@ -138,3 +139,10 @@ def test_layer_norm_critics_have_the_same_derivatives_when_compiling(monkeypatch
     plain = outputs_and_gradients(ensemble, observation, action)
     monkeypatch.setattr(torch.compiler, "is_compiling", lambda: True)
     assert_close(outputs_and_gradients(ensemble, observation, action), plain)
+
+
+def test_layer_norm_in_one_pass_keeps_the_digits_of_rows_far_from_zero(monkeypatch):
+    product, bias = torch.randn(2, 5, 64), torch.full((2, 1, 64), 1000.0)
+    plain = norm_activation.norm_activation(product, bias)
+    monkeypatch.setattr(norm_activation, "wants_compiler_form", lambda: True)
+    assert_close(norm_activation.norm_activation(product, bias), plain, rtol=0, atol=1e-3)

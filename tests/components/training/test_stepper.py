@@ -2,12 +2,20 @@ import os
 
 import pytest
 import torch
+from torch import nn
 from torch._dynamo.utils import counters
 from torch.testing import assert_close
 from torchrl.modules import IndependentNormal
 
 from helpers import random_batch
-from offbeat.components import Batches, Hardware, LayerNormEnsemble, Phase, ReluEnsemble
+from offbeat.components import (
+    Batches,
+    Hardware,
+    LayerNormEnsemble,
+    Phase,
+    PhasedStepper,
+    ReluEnsemble,
+)
 from offbeat.components.compiling import inductor, recording
 from offbeat.components.compiling.products import fast_products
 from offbeat.components.kernels.cuda_graphs import WARM_UP
@@ -69,6 +77,26 @@ def test_an_update_that_cannot_be_traced_still_has_its_loss_compiled(monkeypatch
     assert_close(metrics(compile=True), metrics(), rtol=1e-3, atol=1e-3)
     assert "over 10 operations" in caplog.text
     assert counters["stats"]["unique_graphs"] == 1
+
+
+@pytest.mark.slow
+def test_a_loss_that_no_compiler_takes_runs_plainly(caplog):
+    def metrics(compile):
+        torch.manual_seed(0)
+        network = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 1))
+
+        def penalty(batch):
+            inputs = batch["observation"].requires_grad_()
+            total = network(inputs).sum()
+            sign = 1 if total > 0 else -1
+            return sign * torch.autograd.grad(total, inputs, create_graph=True)[0].square().mean()
+
+        phase = Phase(penalty, [torch.optim.Adam(network.parameters())])
+        stepper = PhasedStepper(network, [phase], compile=compile)
+        return [stepper.update(random_batch()) for _ in range(4)]
+
+    assert_close(metrics(True), metrics(False))
+    assert "from now on is not compiled" in caplog.text
 
 
 @pytest.mark.usefixtures("uncompiled_graphs")

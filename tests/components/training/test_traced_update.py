@@ -5,7 +5,7 @@ These tests run the recorded graph without compiling it. `test_stepper.py` compi
 
 import itertools
 import random
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import numpy as np
 import pytest
@@ -151,6 +151,12 @@ def assigns_data(loss, error):
     return error / loss.mean
 
 
+def assigns_a_new_tensors_data(_, error):
+    scale = torch.ones(())
+    scale.data = error.detach().mean()
+    return error / scale
+
+
 def counts_in_a_global(loss, error):
     global CALLS
     CALLS, loss.count = loss.count and CALLS + 1, 1
@@ -187,12 +193,67 @@ def bump_field(state):
     return state.n
 
 
+def bump_entry(state):
+    state["n"] = state["n"] + 1
+    return state["n"]
+
+
+def counting_function():
+    def function():
+        pass
+
+    function.n = 0
+    return function
+
+
+def counting_module():
+    module = ModuleType("settings")
+    module.n = 0
+    return module
+
+
+def draws_twice_alike(_, error):
+    with torch.random.fork_rng():
+        noise = torch.randn_like(error)
+    return error + 0.001 * (noise - torch.randn_like(error)) * error
+
+
+def stepping(step):
+    return SimpleNamespace(step=step)
+
+
+def decays_by_hand(_, optimizer):
+    def step():
+        optimizer.param_groups[0]["lr"] *= 0.9
+
+    return [stepping(step)]
+
+
+def wraps_a_scheduler(_, optimizer):
+    return [stepping(torch.optim.lr_scheduler.StepLR(optimizer, 3).step)]
+
+
+def schedules_between_phases():
+    stepper = fitting()()
+    loss, (optimizer,) = stepper.loss, stepper.optimizers
+    first = parts.Phase(loss, [optimizer], [torch.optim.lr_scheduler.StepLR(optimizer, 3)])
+    return parts.PhasedStepper(loss, [first, parts.Phase(loss, [optimizer])])
+
+
 UNTRACEABLE = {
+    "param_groups[0].lr": fitting(after=decays_by_hand),
+    "changes StepLR.last_epoch": fitting(after=wraps_a_scheduler),
+    "changes after[0].last_epoch": schedules_between_phases,
+    "rewinds the random stream": fitting(draws_twice_alike),
+    "state.n in": with_own(lambda: TensorDict(n=torch.zeros(())), bump_entry),
+    "function.n in": with_own(counting_function, bump_field),
+    "state.n in Python": with_own(counting_module, bump_field),
     "changes Fitting.count": fitting(counts),
     "changes Fitting.history": fitting(keeps_a_history),
     "changes Fitting.mean": fitting(rebinds_a_buffer),
     "changes CALLS": fitting(counts_in_a_global),
-    "assigns to .data": fitting(assigns_data),
+    "changes a tensor's .data": fitting(assigns_data),
+    "assigns to .data": fitting(assigns_a_new_tensors_data),
     "a tensor's value in": fitting(lambda _, error: error * (2 if error.mean() > 1 else 1)),
     "values in Python or NumPy": fitting(lambda _, error: error / error.detach().numpy().max()),
     "in Python or NumPy": fitting(lambda _, error: LeavesInBackward.apply(error)),
@@ -239,6 +300,8 @@ def set_weight(stepper, update):
     [
         (lambda stepper: setattr(stepper.loss, "weight", 5.0), 1),
         (lambda stepper: stepper.loss.eval(), 1),
+        (lambda stepper: stepper.loss.network[2].weight.register_hook(torch.neg), 1),
+        (lambda stepper: stepper.optimizers[0].state.clear(), 0),
         (lambda stepper: stepper.loss.network[2].requires_grad_(False), 1),
         (lambda stepper: stepper.optimizers[0].param_groups[0].update(eps=0.1), 1),
         (lambda stepper: stepper.optimizers[0].param_groups[0].update(lr=0.1), 0),
@@ -252,6 +315,55 @@ def test_a_change_between_updates_is_followed(change, changes):
 
     traced = assert_follows_the_plain_update(fitting(weighted), between=between)
     assert (traced.obstacle, recompilations(traced)) == (None, changes)
+
+
+def test_what_a_gradient_hook_reads_is_followed():
+    factors = {}
+
+    def make():
+        stepper, scale = fitting()(), [1.0]
+        stepper.loss.network[2].weight.register_hook(lambda grad: grad * scale[0])
+        factors["scale"] = scale
+        return stepper
+
+    def between(_, update):
+        factors["scale"][0] = -1.0 if update > 3 else 1.0
+
+    assert assert_follows_the_plain_update(make, between=between).obstacle is None
+
+
+def test_a_scheduler_that_the_loss_reads_is_followed():
+    def after(loss, optimizer):
+        loss.schedule = torch.optim.lr_scheduler.StepLR(optimizer, 100)
+        return [loss.schedule]
+
+    make = fitting(lambda loss, error: error * (1 + loss.schedule.last_epoch), after=after)
+    assert "last_epoch" in assert_follows_the_plain_update(make).obstacle
+
+
+def resets_on_request(loss, error):
+    if loss.count:
+        loss.count, loss.weight = 0, torch.rand(())
+        loss.mean.add_(1)
+    return loss.weight * error
+
+
+def request_a_reset(stepper, update):
+    if update == 3:
+        stepper.loss.count = 1
+
+
+def test_what_python_does_once_is_done_once():
+    traced = assert_follows_the_plain_update(fitting(resets_on_request), between=request_a_reset)
+    assert traced.is_in_use
+
+
+def test_a_request_at_every_update_ends_the_tracing():
+    def between(stepper, _):
+        stepper.loss.count = 1
+
+    make = fitting(resets_on_request)
+    assert assert_follows_the_plain_update(make, updates=10, between=between).obstacle
 
 
 def test_a_value_that_keeps_changing_ends_the_tracing():
@@ -269,7 +381,12 @@ def test_a_value_that_does_not_matter_may_change_now_and_then():
 
 @pytest.mark.parametrize("resume_at", [1, 2, 3, 5, 7])
 @pytest.mark.parametrize(
-    ("make", "between"), [(stock("td3bc"), lambda *_: None), (fitting(weighted), set_weight)]
+    ("make", "between"),
+    [
+        (stock("td3bc"), lambda *_: None),
+        (fitting(weighted), set_weight),
+        (fitting(), lambda stepper, update: update == 3 and stepper.optimizers[0].state.clear()),
+    ],
 )
 def test_resuming_is_bit_for_bit(make, between, resume_at):
     whole, resumed = (history(make, True, 10, between, at)[1] for at in (None, resume_at))
