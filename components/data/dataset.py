@@ -33,6 +33,7 @@ class OfflineDataset(D4RLExperienceReplay):
 
     Attributes:
         observation_names, action_names: a table's columns, in the order of the vectors.
+        observation_shape, action_shape: as the source gave one step's, if that was not a vector.
         dropped: how many rows were left out, for each reason.
         notes: what the reader found worth telling, such as missing steps.
         source_rows: for each transition, the number of its row in the source.
@@ -58,6 +59,7 @@ class OfflineDataset(D4RLExperienceReplay):
         self.source, self.dataset_id, self.repairs = source, source.name, repairs or Repairs()
         self.root = source.path.parent if source.path else None
         self.observation_names, self.action_names = log.observation_names, log.action_names
+        self.observation_shape, self.action_shape = log.observation_shape, log.action_shape
         self.reward_name, self.notes = log.reward_name, log.notes
         count = len(log.columns["rewards"])
         log.columns.setdefault("rows", np.arange(count, dtype=np.int32))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from offbeat.components.data.columns import Columns
+from offbeat.components.data.shapes import Shape
 
 NAMED = 8  # items that a message lists before "and N more"
 
@@ -27,6 +28,8 @@ class Log:
     reward_name: str = "rewards"
     # A mask of each episode's true last step. `timeouts` also marks the cuts at missing steps.
     last_steps: np.ndarray | None = None
+    observation_shape: Shape | None = None  # None for a vector, or a table's columns
+    action_shape: tuple[int, ...] | None = None  # likewise
 
 
 def format_rows(rows: Sequence[int] | np.ndarray, count: int | None = None) -> str:
