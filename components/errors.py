@@ -16,6 +16,14 @@ class DataError(OffbeatError, ValueError):
     """A dataset or a stored file that cannot be found or used."""
 
 
+class MissingColumnError(DataError):
+    """A table that has no column for a role, such as the reward."""
+
+    def __init__(self, message: str, role: str = "") -> None:
+        super().__init__(message)
+        self.role = role
+
+
 class DamageError(DataError):
     """A stored file that has been corrupted since it was written."""
 

@@ -1,14 +1,14 @@
 """Finding the cells of a dataset that hold outliers, and cutting the episodes there."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from tensordict import TensorDictBase
 
-from offbeat.components.data.log import NAMED, format_rows
-from offbeat.components.outliers import GAP, usual_range
+from offbeat.components.data.log import NAMED, MissingCells, format_rows
+from offbeat.components.outliers import GAP, is_code, usual_range
 
 ACTION_GAP = 1.0  # the logged extremes become the policy's limits, so a smaller gap already harms
 
@@ -22,6 +22,7 @@ class BadCells:
     transitions: np.ndarray  # the indices of those that hold one
     values: np.ndarray
     is_successor: bool = False  # whether they are in `("next", "observation")`
+    is_reward: bool = False
 
 
 def find_bad_cells(
@@ -45,17 +46,43 @@ def find_bad_cells(
     for kind in (terminated[:, 0], ~terminated[:, 0]):
         if kind.any():
             rows = np.flatnonzero(kind)
-            found += _outside(rewards[rows], [reward_name], rows=rows)
+            outside = _outside(rewards[rows], [reward_name], rows=rows)
+            found += [replace(cells, is_reward=True) for cells in outside]
     return found
+
+
+def codes_among(found: Sequence[BadCells]) -> list[BadCells]:
+    """Return the outliers that are codes for a missing reading. A reward of -999 may be meant."""
+    masks = [is_code(cells.values.astype(float)) for cells in found]
+    return [
+        replace(cells, transitions=cells.transitions[mask], values=cells.values[mask])
+        for cells, mask in zip(found, masks, strict=True)
+        if mask.any() and not cells.is_reward
+    ]
+
+
+def as_missing(
+    codes: Sequence[BadCells], source_rows: np.ndarray, successor_row: Callable[[int], int]
+) -> Iterator[MissingCells]:
+    """Describe each column's codes as the readings that it lacks."""
+    for cells in _distinct(codes):
+        row = int(source_rows[cells.transitions[0]])
+        content = f"holds {cells.values[0]:g}, a likely code for a missing value"
+        row = successor_row(row) if cells.is_successor else row
+        yield MissingCells(cells.column, len(cells.values), row, content)
+
+
+def _distinct(found: Sequence[BadCells]) -> list[BadCells]:
+    """A successor is also the next row's observation, unless it is an episode's final one."""
+    named = {cells.column for cells in found if not cells.is_successor}
+    return [cells for cells in found if not (cells.is_successor and cells.column in named)]
 
 
 def describe_bad_cells(
     found: Sequence[BadCells], source_rows: np.ndarray, successor_row: Callable[[int], int]
 ) -> str:
     """Name each column's first outliers by their rows in the source, and say what can be done."""
-    # A successor is also the next row's observation, unless it is an episode's final one.
-    named = {cells.column for cells in found if not cells.is_successor}
-    distinct = [cells for cells in found if not (cells.is_successor and cells.column in named)]
+    distinct = _distinct(found)
     lines = ["These values lie absurdly far from the rest of their columns:"]
     for cells in distinct[:NAMED]:
         rows = source_rows[cells.transitions[:NAMED]].tolist()

@@ -12,10 +12,12 @@ from tensordict import TensorDictBase
 from torchrl.data import ImmutableDatasetWriter, TensorDictReplayBuffer, TensorStorage
 from torchrl.data.datasets import D4RLExperienceReplay
 
-from offbeat.components.data.bad_cells import BadCells, cut_at, describe_bad_cells, find_bad_cells
+from offbeat.components.data import bad_cells
 from offbeat.components.data.episodes import cuts, ends_and_observed, to_transitions
 from offbeat.components.data.log import Log, format_rows
+from offbeat.components.data.missing import MISSING, describe_missing
 from offbeat.components.data.readers.layout import Layout
+from offbeat.components.data.readers.reading import Reading, Reward
 from offbeat.components.data.readers.sources import Source, read_source
 from offbeat.components.data.repairs import Repairs
 from offbeat.components.data.rewards import lost_final_rewards
@@ -36,7 +38,8 @@ class OfflineDataset(D4RLExperienceReplay):
         observation_shape, action_shape: as the source gave one step's, if that was not a vector.
         dropped: how many rows were left out, for each reason.
         notes: what the reader found worth telling, such as missing steps.
-        source_rows: for each transition, the number of its row in the source.
+        source_rows: for each transition, the number of its row in the source. Among several
+            files, it grows by a billion with each file.
         questions: what would make training go wrong, each with the setting that answers it.
 
     Example:
@@ -67,12 +70,7 @@ class OfflineDataset(D4RLExperienceReplay):
         transitions = to_transitions(log.columns)
         self.source_rows = log.columns["rows"]
         dropped = log.dropped | {"no successor": count - len(transitions)}
-        if self.repairs.outliers == "cut" and len(transitions):
-            kept = cut_at(transitions, self._bad_cells(transitions))
-            dropped["outlier"] = len(transitions) - len(kept)
-            if dropped["outlier"]:
-                transitions, self.source_rows = transitions[kept], self.source_rows[kept]
-                self._note_repair("outliers=cut")
+        transitions = self._settle_bad_cells(log, transitions, dropped)
         self.dropped = {reason: rows for reason, rows in dropped.items() if rows}
         self.rows_dropped = sum(self.dropped.values())
         self.rows_read = len(transitions) + self.rows_dropped
@@ -103,7 +101,7 @@ class OfflineDataset(D4RLExperienceReplay):
     @cached_property
     def questions(self) -> list[str]:
         """Published and recorded files come from a simulator, and raise none."""
-        if self.source.kind in ("d4rl", "neorl", "replica"):
+        if self._is_simulated:
             return []
         questions = []
         if len(self._lost_rewards) and self.repairs.last_rows is None:
@@ -114,9 +112,41 @@ class OfflineDataset(D4RLExperienceReplay):
                 "data.last_rows=terminated, or add a column 'terminated' if only some did. If the "
                 "recording merely stopped, set data.last_rows=truncated to drop those rows."
             )
-        if self.repairs.outliers is None and (found := self._bad_cells(self.storage[:])):
-            questions.append(describe_bad_cells(found, self.source_rows, self._successor_row))
+        if self._outliers:
+            places = (self.source_rows, self._successor_row)
+            questions.append(bad_cells.describe_bad_cells(self._outliers, *places))
         return questions
+
+    @property
+    def _is_simulated(self) -> bool:
+        return self.source.kind in ("d4rl", "neorl", "replica")
+
+    def _settle_bad_cells(
+        self, log: Log, transitions: TensorDictBase, dropped: dict[str, int]
+    ) -> TensorDictBase:
+        """Cut at codes for missing readings, apply `outliers`, and keep the others to ask about."""
+        answer, rows = self.repairs.outliers, len(transitions) + sum(dropped.values())
+        is_searched = answer == "cut" or (answer is None and not self._is_simulated)
+        found = self._bad_cells(transitions) if is_searched else []
+        codes = bad_cells.codes_among(found) if answer is None else []
+        missing = [*log.missing, *bad_cells.as_missing(codes, self.source_rows, self._successor_row)]
+        lost = log.spoiled_steps
+        if cut := found if answer == "cut" else codes:
+            kept = bad_cells.cut_at(transitions, cut)
+            reason, count = "outlier" if answer else MISSING, len(transitions) - len(kept)
+            dropped[reason] = dropped.get(reason, 0) + count
+            transitions, self.source_rows = transitions[kept], self.source_rows[kept]
+            if answer:
+                self._note_repair("outliers=cut")
+            else:
+                found, lost = self._bad_cells(transitions), lost + count
+        self._outliers = [] if answer else found
+        try:
+            self.notes += describe_missing(missing, lost, rows)
+        except DataError as error:
+            fix = " If such values are real, set data.outliers=keep." if codes else ""
+            raise DataError(f"{self.source.path or self.source.name}: {error}{fix}") from None
+        return transitions
 
     def _settle_last_rows(self, log: Log) -> None:
         """Apply `last_rows`, and note what the episode rules are about to drop."""
@@ -138,9 +168,9 @@ class OfflineDataset(D4RLExperienceReplay):
         before, final = self._final_rows
         return int(next(iter(final[before == row]), row))
 
-    def _bad_cells(self, transitions: TensorDictBase) -> list[BadCells]:
+    def _bad_cells(self, transitions: TensorDictBase) -> list[bad_cells.BadCells]:
         names = (self.observation_names, self.action_names, self.reward_name)
-        return find_bad_cells(transitions, *names)
+        return bad_cells.find_bad_cells(transitions, *names) if len(transitions) else []
 
     def _note_repair(self, repair: str) -> None:
         self.source = replace(self.source, repairs=(*self.source.repairs, repair))
@@ -161,6 +191,8 @@ def load_dataset(
     batch_size: int = 256,
     *,
     columns: Layout | Mapping[str, Any] | None = None,
+    reward: Reward | None = None,
+    time_format: str | None = None,
     last_rows: str | None = None,
     outliers: str | None = None,
     warn: bool = True,
@@ -169,9 +201,13 @@ def load_dataset(
     """Load a published dataset, a file, or arrays in memory.
 
     Args:
-        source: a D4RL or NeoRL name; `minari:` and a Minari id; the path of a CSV, Parquet, NPZ or
-            HDF5 file, or of a Minari folder; a dictionary of arrays, or a data frame.
+        source: a D4RL or NeoRL name; `minari:` and a Minari id; the path of a CSV, Excel, Parquet,
+            NPZ or HDF5 file, or of a Minari folder; a folder, a glob or a list of such files; a
+            dictionary of arrays, or a data frame.
         columns: a table's names for the roles of `Layout`, where they are not the usual ones.
+        reward: a formula such as `"-abs(next_temp - setpoint)"`, or a function that is given whole
+            columns by the same names: `lambda step: -abs(step["next_temp"] - step["setpoint"])`.
+        time_format: how dates are written, such as `"%d/%m/%Y"`, where that is ambiguous.
         last_rows: `"terminated"` makes every episode's last step terminal, so that its reward is
             learned from. `"truncated"` confirms that the recording merely stopped there.
         outliers: `"keep"` confirms that they are real. `"cut"` drops the transitions that hold one.
@@ -186,7 +222,8 @@ def load_dataset(
     """
     layout = columns if isinstance(columns, Layout) else Layout.of(columns or {})
     repairs = Repairs(last_rows, outliers)
-    dataset = OfflineDataset(*read_source(source, layout), batch_size, repairs, **buffer_options)
+    log, origin = read_source(source, Reading(layout, reward, time_format))
+    dataset = OfflineDataset(log, origin, batch_size, repairs, **buffer_options)
     for question in dataset.questions if warn else ():
         logger.warning("%s", printable(question))
     return dataset

@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -10,6 +9,7 @@ import gymnasium
 from offbeat.components.data import MINARI
 from offbeat.components.data.dataset import OfflineDataset, load_dataset
 from offbeat.components.data.readers.download import catalogue, dataset_folder
+from offbeat.components.data.readers.file_lists import as_paths, find_files, is_minari_folder
 from offbeat.components.envs.recording import record
 from offbeat.components.envs.tasks import find_task
 from offbeat.components.errors import SettingError
@@ -44,8 +44,10 @@ def _content_key(data: Data) -> Hashable:
     """Return what decides the dataset's content, or None where that cannot be told cheaply."""
     reading = repr(data.reading())
     if data.path is not None:
-        path = Path(data.path).expanduser()
-        return (path, path.resolve(), sha256(path), reading) if path.is_file() else None
+        if is_minari_folder(paths := as_paths(data.path)):
+            return None
+        files = tuple((file, file.resolve(), sha256(file)) for file in find_files(paths))
+        return str(data.path), files, reading
     if data.name is None or data.name.startswith(MINARI):
         return None
     if data.random_steps:
@@ -56,12 +58,8 @@ def _content_key(data: Data) -> Hashable:
 
 def _load(data: Data) -> OfflineDataset:
     if data.path is not None:
-        return load_dataset(Path(data.path), **data.reading(), warn=False)
-    options: dict[str, Any] = {
-        "last_rows": data.last_rows,
-        "outliers": data.outliers,
-        "warn": False,
-    }
+        return load_dataset(as_paths(data.path), **data.reading(), warn=False)
+    options: dict[str, Any] = data.reading() | {"columns": None, "warn": False}
     if data.name is None:
         raise SettingError("Name your data: data.path=FILE, or data.name=minari:ID.")
     if data.random_steps:

@@ -15,6 +15,7 @@ SOURCE_KEY = "the algorithm's source"
 TOLD_ELSEWHERE = (
     *("seed", "device", "precision", SOURCE_KEY, "data.columns"),
     *("data.name", "data.path", "data.random_steps", "data.last_rows", "data.outliers"),
+    "data.time_format",
 )
 
 

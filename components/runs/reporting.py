@@ -123,7 +123,7 @@ def _name(path: Path) -> str:
 def _data(settings: dict[str, Any], config: dict[str, Any], context: dict[str, Any]) -> Data:
     fingerprint, task = settings["data.path"].rpartition(" ")[2], settings["data.name"]
     if not context:
-        return Data(Path(config["data"].path or str(task)).name, "unknown", fingerprint, None, None)
+        return Data(Path(str(config["data"].path or task)).name, "unknown", fingerprint, None, None)
     name, kind = context["dataset"]["name"], context["dataset"]["kind"]
     if kind == "replica":  # of its own task, whichever preset read it
         described = re.findall(r"\(a replica of (.*), not the", context["dataset"]["description"])

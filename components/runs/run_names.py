@@ -46,8 +46,9 @@ def _overrides(algorithm: Algorithm) -> dict[str, str]:
     given = dict(algorithm.origin.overrides)
     for key, value in flatten(algorithm).items():
         if key.endswith(".path") and given.pop(key, "") and value:
-            path = Path(value).expanduser().resolve()
-            given[key] = f"{path.stem}-{_digest(str(path))}"
+            listed = value if isinstance(value, list | tuple) else [value]
+            paths = [Path(str(path)).expanduser().resolve() for path in listed]
+            given[key] = f"{paths[0].stem}-{_digest(' '.join(map(str, paths)))}"
     return {key: text for key, text in given.items() if key not in ("seed", "preset", "run_dir")}
 
 

@@ -11,6 +11,8 @@ if TYPE_CHECKING:  # settings are read before PyTorch is loaded
 
     from offbeat.components.modules.encoder import HistoryEncoder
 
+READING = ("reward", "time_format", *ANSWERS)  # with `columns`, these say how a source is read
+
 
 @dataclass
 class Columns:
@@ -35,10 +37,12 @@ class Data:
     """
 
     name: str | None = None  # a dataset's name or a Gymnasium id, which also gives the simulator
-    path: str | None = None  # a local file, in place of the download
+    path: Any = None  # a local file, folder, glob or list of them, in place of the download
     random_steps: int = setting(0, low=0)  # recorded in the simulator, in place of the download
     standardize: bool = True  # the observations
     columns: Columns = section(Columns)
+    reward: str | None = None  # a formula over a row's columns and the next row's
+    time_format: str | None = None  # of ambiguous dates, such as %d/%m/%Y
     action_low: Any = None  # a number, or one for each action
     action_high: Any = None
     whole_actions: bool | None = None  # keep to logged levels; None does without a simulator
@@ -49,7 +53,7 @@ class Data:
 
     def reading(self) -> dict[str, Any]:
         """Return the arguments of `load_dataset` that say how a file is read."""
-        return {"columns": vars(self.columns)} | {key: getattr(self, key) for key in ANSWERS}
+        return {"columns": vars(self.columns)} | {key: getattr(self, key) for key in READING}
 
 
 @dataclass

@@ -15,6 +15,7 @@ from torchrl.record.loggers import Logger
 from offbeat.components.data import MINARI
 from offbeat.components.data.dataset import OfflineDataset, load_dataset
 from offbeat.components.data.readers.download import catalogue
+from offbeat.components.data.readers.file_lists import is_file_list, is_glob
 from offbeat.components.errors import SettingError
 from offbeat.components.runs import resuming
 from offbeat.components.runs.agent_training import train_agent
@@ -82,8 +83,10 @@ def _take_data(algorithm: Algorithm, data: Any) -> OfflineDataset | None:
     settings.path, settings.random_steps = None, 0
     if isinstance(data, str) and (data in catalogue() or data.startswith(MINARI)):
         settings.name = data
+    elif is_file_list(data):
+        settings.path = list(map(str, data))
     elif isinstance(data, str | os.PathLike):
-        if not Path(data).expanduser().exists():
+        if not (Path(data).expanduser().exists() or is_glob(data)):
             load_dataset(data)  # raises, and suggests the nearest name
         settings.path = str(data)
     else:

@@ -7,16 +7,16 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
 from offbeat.components.data.readers.layout import Layout
-from offbeat.components.data.repairs import ANSWERS
 from offbeat.components.errors import SettingError
-from offbeat.components.runs.sections import Data
+from offbeat.components.runs.sections import READING, Data
+from offbeat.pipelines.launch.free_text import quoted
 
 COLUMNS = "data.columns."
-USAGE = f"{COLUMNS}ROLE=NAME, data.last_rows= and data.outliers="
+USAGE = f"{COLUMNS}ROLE=NAME, " + ", ".join(f"data.{key}=" for key in READING)
 
 
 def is_data_option(argument: str) -> bool:
-    return "=" in argument and argument.startswith((COLUMNS, *(f"data.{key}=" for key in ANSWERS)))
+    return "=" in argument and argument.startswith((COLUMNS, *(f"data.{key}=" for key in READING)))
 
 
 def with_options(data: Data | None, overrides: list[str]) -> Data:
@@ -24,7 +24,7 @@ def with_options(data: Data | None, overrides: list[str]) -> Data:
     if odd := [text for text in overrides if not is_data_option(text)]:
         raise SettingError(f"After the source, give only {USAGE}, not {odd[0]}.")
     try:
-        parsed = OverridesParser.create().parse_overrides(overrides)
+        parsed = OverridesParser.create().parse_overrides(list(map(quoted, overrides)))
     except HydraException as error:
         raise SettingError(
             f"{error}\nQuote odd names twice: \"{COLUMNS}reward='Cost (€)'\""
@@ -33,5 +33,9 @@ def with_options(data: Data | None, overrides: list[str]) -> Data:
     columns = {key.removeprefix(COLUMNS): given.pop(key) for key in list(given) if COLUMNS in key}
     Layout.of(columns)  # refuses an unknown role
     data = data or Data(standardize=False)
-    answers = {key.removeprefix("data."): answer for key, answer in given.items()}
+    answers = {key.removeprefix("data."): _text(answer) for key, answer in given.items()}
     return replace(data, columns=replace(data.columns, **columns), **answers)
+
+
+def _text(answer: Any) -> str | None:
+    return None if answer is None else str(answer)

@@ -32,6 +32,7 @@ from offbeat.pipelines.commands.console import (
     terminal_output,
 )
 from offbeat.pipelines.launch import presets
+from offbeat.pipelines.launch.free_text import quoted
 from offbeat.pipelines.launch.sweeps import Sweep, is_optimizing, register_launchers
 
 if TYPE_CHECKING:
@@ -50,6 +51,7 @@ def command_line(algorithm: type[Algorithm], *others: type[Algorithm]) -> None:
         algorithm = _importable(algorithm)
         presets.register(algorithm, *others)
         register_launchers()
+        sys.argv[1:] = map(quoted, sys.argv[1:])
         _read_preset_flags(algorithm, sys.argv[1:])
         sweep = Sweep(get_args_parser().parse_args().overrides)
         folder = str(presets.preset_folder(algorithm))

@@ -23,6 +23,7 @@ from offbeat.components.errors import SettingError
 from offbeat.components.runs.algorithm import Algorithm
 from offbeat.components.runs.origin import OWN_PRESETS, Origin
 from offbeat.components.runs.settings import dotted_items, flatten
+from offbeat.pipelines.launch.free_text import quoted
 
 CONFIGS = Path(configs.__file__).parent
 ANY_PRESET = "any_preset"  # the config that leaves the choice to `preset=`
@@ -113,7 +114,7 @@ def load_preset(
     require_preset(algorithm, name)
     with _own_hydra(algorithm):
         try:
-            config = hydra.compose(name, list(overrides), return_hydra_config=True)
+            config = hydra.compose(name, list(map(quoted, overrides)), return_hydra_config=True)
         except HydraException as error:
             raise SettingError(str(error.__cause__ or error)) from None
         settings = algorithm_of(config, config.hydra)

@@ -1,135 +1,131 @@
 """Sort a table's rows into episodes of consecutive steps."""
 
+from functools import partial
+
 import numpy as np
-import pyarrow.compute as pc
 
 from offbeat.components.data.columns import VECTORS
 from offbeat.components.data.log import Log, format_items, format_rows
-from offbeat.components.data.readers.layout import Roles, natural_key
+from offbeat.components.data.missing import MISSING
+from offbeat.components.data.readers.layout import Roles
+from offbeat.components.data.readers.reading import Reading, Reward
+from offbeat.components.data.readers.recordings import find_times, label_episodes, split_recording
+from offbeat.components.data.readers.row_values import note_missing, read_values
 from offbeat.components.data.readers.table import Table
-from offbeat.components.errors import DataError
+from offbeat.components.data.reward_formula import compute_rewards
+from offbeat.components.errors import DataError, MissingColumnError
 
 MAX_DUPLICATE_SHARE = 0.05  # up to this share of repeated rows count as duplicates
 
 
-def read_episodes(table: Table, roles: Roles) -> Log:
+def read_episodes(table: Table, roles: Roles, reading: Reading) -> Log:
     """Sort rows by episode and step, drop duplicates, and cut episodes where steps are missing."""
-    episode = _episode_ids(table, roles["episode"])
-    step = table.times(roles["step"][0]) if roles["step"] else np.arange(len(episode))
-    order = _sort_order(episode, step)
+    numeric = ("observations", "actions", "reward", "next_observations")
+    table.expect_numbers([name for role in numeric for name in roles[role]])
+    roles = _with_reward(roles, reading)
+    times = find_times(table, roles, reading)
+    is_told = bool(roles["episode"]) or reading.layout.episode is not None
+    episode = (label_episodes if is_told else split_recording)(table, roles, times)
+    step = np.arange(len(episode)) if times is None else times
+    is_unplaced = (episode < 0) | np.isnan(step)
+    order = _sort_order(episode, step, is_unplaced)
     episode, step = episode[order], step[order]
-    is_last = np.append(episode[1:] != episode[:-1], True)
-    log = _read_values(table, roles, order, is_last | (not roles["episode"]))
-    if roles["ignored"]:
-        log.notes.append(f"Columns that are not used: {format_items(roles['ignored'])}.")
+    log = read_values(table, roles, order, episode)
+    _note_unplaced(log, table, roles, is_unplaced, times)
 
-    repeats = np.diff(step) == 0 if roles["step"] else _find_duplicates(log, ~is_last[:-1])
-    selected = _drop_duplicates(log, roles, repeats & ~is_last[:-1])
+    same_episode = np.diff(episode) == 0
+    repeats = np.diff(step) == 0 if roles["step"] else _find_duplicates(log, table, roles, episode)
+    selected = _drop_duplicates(log, roles, repeats & same_episode)
     episode, step = episode[selected], step[selected]
-    is_last = np.append(episode[1:] != episode[:-1], True) | log.columns["closing"]
-    gaps = np.zeros_like(is_last)
+    is_last = np.append(np.diff(episode) != 0, True) | log.columns["closing"]
     if roles["step"]:
         gaps = _find_gaps(log, roles["step"][0], np.diff(step), ~is_last[:-1])
+    else:  # a row with no label may be of any episode that passes it
+        gaps = np.append(np.diff(np.cumsum(is_unplaced)[step]) > 0, False) & ~is_last
+    is_last, gaps = _cut_at_missing(log, is_last, gaps)
     _mark_episode_ends(log, is_last | gaps, gaps, has_names=bool(roles["episode"]))
+    unused = roles["ignored"]
+    if reading.reward is not None:
+        used = _compute_rewards(log, table, roles, reading.reward)
+        unused = [name for name in unused if name not in used]
+    del log.columns["closing"]
+    unused_note = [f"Columns that are not used: {format_items(unused)}."] if unused else []
+    log.notes[:0] = [*table.notes, *unused_note]
     return log
 
 
-def _episode_ids(table: Table, names: list[str]) -> np.ndarray:
-    """Number each row's episode: in file order, or by name if episodes are interleaved."""
-    if not names:
-        return np.zeros(len(table.rows), int)
-    labels = pc.binary_join_element_wise(*map(table.labels, names), "\0")
-    unique_labels = pc.unique(labels)
-    episode = np.asarray(pc.index_in(labels, unique_labels))
-    if (np.diff(episode) >= 0).all():
-        return episode
-    keys = list(map(natural_key, unique_labels.to_pylist()))
-    return np.argsort(sorted(range(len(keys)), key=keys.__getitem__))[episode]
+def _with_reward(roles: Roles, reading: Reading) -> Roles:
+    """Return a copy of the roles, in which a reward column yields to a formula."""
+    if reading.reward is not None:
+        return roles | {"reward": [], "ignored": [*roles["ignored"], *roles["reward"]]}
+    if not roles["reward"]:
+        columns = [*roles["observations"], *roles["actions"], *roles["ignored"]]
+        raise MissingColumnError(
+            "column 'reward' is missing. Name yours with data.columns.reward=NAME, or give a "
+            'formula, such as data.reward="-abs(next_temperature - 60)". The columns are: '
+            f"{', '.join(columns[:40])}.",
+            role="reward",
+        )
+    return dict(roles)
 
 
-def _sort_order(episode: np.ndarray, step: np.ndarray) -> np.ndarray | slice:
+def _compute_rewards(log: Log, table: Table, roles: Roles, reward: Reward) -> list[str]:
+    """Set the rewards from any of the table's columns, and return the names of those used."""
+    indices = np.searchsorted(table.rows, log.columns["rows"])
+    was_kept = log.columns["observed"] | log.columns["terminals"]
+
+    def read(name: str) -> np.ndarray:
+        return table.numbers(name)[indices]
+
+    readers = {name: partial(read, name) for name in table.names}
+    for name, stored in zip(roles["observations"], roles["next_observations"], strict=False):
+        readers.setdefault(f"next_{name}", readers[stored])
+    values = compute_rewards(log, reward, readers)
+    noted = len(log.missing)
+    for name in dict.fromkeys(name for name in values.used if name in roles["ignored"]):
+        note_missing(log, table, name, indices[np.isnan(read(name)) & ~log.columns["closing"]])
+    if len(log.missing) > noted:
+        log.spoiled_steps += int((was_kept & values.is_unknown).sum())
+    return values.used
+
+
+def _note_unplaced(
+    log: Log, table: Table, roles: Roles, is_unplaced: np.ndarray, times: np.ndarray | None
+) -> None:
+    """Count the rows that have no episode or no step, and so were left out."""
+    if count := int(is_unplaced.sum()):
+        for name in roles["episode"]:
+            note_missing(log, table, name, np.flatnonzero(table.is_blank(name)))
+        if times is not None:
+            note_missing(log, table, roles["step"][-1], np.flatnonzero(np.isnan(times)))
+        log.dropped[MISSING] = count
+        log.spoiled_steps += count
+
+
+def _sort_order(
+    episode: np.ndarray, step: np.ndarray, is_unplaced: np.ndarray
+) -> np.ndarray | slice:
     change = np.diff(episode)
-    in_order = ((change > 0) | ((change == 0) & (np.diff(step) >= 0))).all()
-    return slice(None) if in_order else np.lexsort((step, episode))
+    if not is_unplaced.any() and ((change > 0) | ((change == 0) & (np.diff(step) >= 0))).all():
+        return slice(None)
+    if is_unplaced.all():
+        raise DataError("no row has both an episode and a step. Check data.columns.")
+    order = np.lexsort((step, episode))
+    return order[~is_unplaced[order]] if is_unplaced.any() else order
 
 
-def _read_values(table: Table, roles: Roles, order: np.ndarray | slice, is_last: np.ndarray) -> Log:
-    """Read the table into D4RL's columns, sorted by `order`.
-
-    An episode's last row may lack its next observation, or be a `closing` row, which holds only the
-    final observation.
-    """
-    last = np.empty_like(is_last)
-    last[order] = is_last
-
-    def omitted(names: list[str]) -> np.ndarray:
-        return last & np.logical_and.reduce([table.is_blank(name) for name in names])
-
-    def read(names: list[str], optional: np.ndarray | bool = False) -> np.ndarray:
-        values = np.empty((len(last), len(names)), np.float32)
-        for index, name in enumerate(names):
-            table.require(name, optional)
-            numbers = table.numbers(name)
-            values[:, index] = np.nan_to_num(numbers[order])
-            notes.extend(_check_resolution(name, numbers))
-        return values
-
-    def flag(role: str) -> np.ndarray:
-        return table.flags(roles[role][0], closing)[order] if roles[role] else np.zeros_like(last)
-
-    notes: list[str] = []
-    closing = omitted(roles["actions"] + roles["reward"])
-    columns = {
-        "observations": read(roles["observations"]),
-        "actions": read(roles["actions"], closing),
-        "rewards": read(roles["reward"], closing)[:, 0],
-        "timeouts": flag("truncated"),
-        "closing": closing[order],
-        "rows": table.rows[order],
-    }
-    columns["terminals"] = flag("terminated") | (flag("done") & ~columns["timeouts"])
-    if next_names := roles["next_observations"]:
-        unknown = closing | omitted(next_names)
-        columns |= {"next_observations": read(next_names, unknown), "observed": ~unknown[order]}
-    return Log(
-        columns,
-        roles["observations"],
-        roles["actions"],
-        notes=notes,
-        reward_name=roles["reward"][0],
-    )
-
-
-def _check_resolution(name: str, numbers: np.ndarray) -> list[str]:
-    """Refuse or warn of a column whose variation float32 would round away.
-
-    A relative spread under 1e-12 is float64's rounding noise, and passes.
-    """
-    low, high = np.fmin.reduce(numbers), np.fmax.reduce(numbers)
-    was_float32 = all(
-        end in (float(np.float32(end)), float(str(np.float32(end)))) for end in (low, high)
-    )
-    levels = (high - low) / float(np.spacing(np.float32(abs(high))))
-    if was_float32 or not (1e-12 * abs(high) < high - low and levels < 64):
-        return []
-    problem = (
-        f"'{name}' runs only from {low} to {high}, between which float32 has {levels + 1:.0f} "
-        "values. Subtract an offset from it, or leave it out."
-    )
-    if levels < 4:
-        raise DataError(f"column {problem}")
-    return [f"Column {problem}"]
-
-
-def _find_duplicates(log: Log, same_episode: np.ndarray) -> np.ndarray:
-    """Mark the rows that the next row repeats exactly, in a table with no step column.
+def _find_duplicates(log: Log, table: Table, roles: Roles, episode: np.ndarray) -> np.ndarray:
+    """Mark the rows that the next row repeats in every column, in a table with no step column.
 
     Frequent repeats are taken for a system at rest, and none is marked.
     """
-    repeats, columns = same_episode.copy(), log.columns
+    repeats, columns = np.diff(episode) == 0, log.columns
     for name in columns.keys() - {"rows"}:
         equal = columns[name][1:] == columns[name][:-1]
         repeats &= equal.all(1) if equal.ndim > 1 else equal
+    first = np.flatnonzero(repeats)
+    pairs = (np.searchsorted(table.rows, columns["rows"][rows]) for rows in (first, first + 1))
+    repeats[first] = table.agree([name for name in roles["ignored"] if name in table], *pairs)
     if repeats.sum() <= max(1, MAX_DUPLICATE_SHARE * len(repeats)):
         return repeats
     log.notes.append(
@@ -186,10 +182,28 @@ def _find_gaps(log: Log, name: str, strides: np.ndarray, same_episode: np.ndarra
     return gaps
 
 
-def _mark_episode_ends(log: Log, is_last: np.ndarray, gaps: np.ndarray, has_names: bool) -> None:
-    """Set `terminals`, `timeouts`, `observed` and `last_steps`, and remove the `closing` mask."""
+def _cut_at_missing(
+    log: Log, is_last: np.ndarray, gaps: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Drop the rows that lack an observation, and cut after those that lack an action or reward."""
     columns = log.columns
-    closing, terminals = columns.pop("closing"), columns["terminals"]
+    unseen, unfinished = columns.pop("unseen"), columns.pop("unfinished")
+    if not (unseen | unfinished).any():
+        return is_last, gaps
+    before_unseen = np.append(unseen[1:], False) & ~is_last & ~gaps
+    log.spoiled_steps += int((unseen | unfinished | before_unseen).sum())
+    log.dropped[MISSING] = log.dropped.get(MISSING, 0) + int(unseen.sum())
+    columns["closing"] |= unfinished
+    gaps = gaps | before_unseen | (unfinished & ~is_last)
+    for name in columns:
+        columns[name] = columns[name][~unseen]
+    return is_last[~unseen], gaps[~unseen]
+
+
+def _mark_episode_ends(log: Log, is_last: np.ndarray, gaps: np.ndarray, has_names: bool) -> None:
+    """Set `terminals`, `timeouts`, `observed` and `last_steps`."""
+    columns = log.columns
+    closing, terminals = columns["closing"], columns["terminals"]
     before_closing = np.append(closing[1:], False) & ~is_last  # the next row is its successor
     terminals |= before_closing & np.roll(terminals, -1)
     terminals &= ~closing
@@ -199,6 +213,7 @@ def _mark_episode_ends(log: Log, is_last: np.ndarray, gaps: np.ndarray, has_name
         log.notes.append(
             f"An episode goes on after it has ended, so a new one begins after {where}."
         )
-    log.last_steps = ((columns["timeouts"] | (is_last & ~gaps)) & ~closing) | before_closing
+    is_final = columns["timeouts"] | (is_last & ~gaps)
+    log.last_steps = (is_final & ~closing) | (before_closing & np.roll(is_final, -1))
     columns["timeouts"] |= is_last
     columns.setdefault("observed", ~(flagged | is_last) | before_closing)

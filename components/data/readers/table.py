@@ -1,6 +1,6 @@
 """A table from any source, whose cells are validated as they are read."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import NoReturn
@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from offbeat.components.data.columns import check_rows
+from offbeat.components.data.log import format_rows
 from offbeat.components.data.readers.numerals import (
     OTHER,
     decimal_mark,
@@ -21,9 +22,13 @@ from offbeat.components.data.readers.numerals import (
 from offbeat.components.errors import DataError
 
 # Spellings used by programs, and by spreadsheets in several languages.
-TRUE = ("true", "t", "yes", "y", "1", "1.0", "1,0", "wahr", "vrai", "verdadero", "vero")
-FALSE = ("false", "f", "no", "n", "0", "0.0", "0,0", "falsch", "faux", "falso")
-BLANK = ("", "nan", "na", "n/a", "#n/a", "null", "none")
+TRUE = ("true", "t", "yes", "y", "on", "open", "1", "1.0", "1,0")
+FALSE = ("false", "f", "no", "n", "off", "closed", "0", "0.0", "0,0")
+TRUE += ("wahr", "vrai", "verdadero", "vero")
+FALSE += ("falsch", "faux", "falso")
+BLANK = ("", "nan", "nat", "na", "n/a", "#n/a", "null", "none")
+WORD = r"^[\pL#\[]|^\D*$"  # such as Bad, #DIV/0! or ---, which stand for a missing reading
+MAX_UNIT_ROWS = 3
 
 Columns = Iterable[tuple[str, pa.ChunkedArray]]
 
@@ -34,107 +39,140 @@ class Table:
     Args:
         rows: each row's number in error messages.
         points_by_default: false where 1.234 may mean 1234, as in a semicolon-separated file.
+
+    Attributes:
+        notes: what the file's reader left out.
     """
 
     def __init__(self, columns: Columns, rows: np.ndarray, points_by_default: bool = True) -> None:
-        table = pa.table({name: _blanks_to_nulls(column) for name, column in columns})
-        filled = np.zeros(len(rows), bool)
-        for column in table.columns:
-            filled |= pc.is_valid(column).to_numpy()
-        check_rows(int(filled.sum()))
-        self._columns = table if filled.all() else table.filter(filled)
-        self.rows, self._default_marks = rows[filled], {"."} if points_by_default else set()
+        self._columns, self.rows, self.notes = dict(columns), rows, list[str]()
+        self._cleaned: set[str] = set()
+        self._numeric = self.names
+        self._default_marks = {"."} if points_by_default else set()
+        blank = np.flatnonzero(self.is_blank(self.names[0]))
+        for name in self.names[1:]:
+            if len(blank):
+                cells = _blanks_to_nulls(self._columns[name].take(blank))
+                blank = blank[np.asarray(cells.is_null())]
+        self._drop(blank)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._columns
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._columns)
+
+    def column(self, name: str) -> pa.ChunkedArray:
+        """Return a column with its text trimmed, and with null for every kind of blank."""
+        if name not in self._cleaned:
+            self._columns[name] = _blanks_to_nulls(self._columns[name])
+            self._cleaned.add(name)
+        return self._columns[name]
+
+    def head(self, rows: int) -> "Table":
+        """Return the first rows, in which to try columns out cheaply."""
+        columns = ((name, column[:rows]) for name, column in self._columns.items())
+        return Table(columns, self.rows[:rows], bool(self._default_marks))
+
+    def expect_numbers(self, names: Sequence[str]) -> None:
+        """Take the decimal mark from these columns, and drop rows of units above their numbers."""
+        self._numeric = list(names)
+        has_value = np.zeros(min(MAX_UNIT_ROWS + 1, len(self.rows)), bool)
+        for name in names:
+            if not pa.types.is_string(self.column(name).type):
+                return
+            cells = self.column(name)[: len(has_value)]
+            has_value |= (is_number(cells, ".") | is_number(cells, ",")) & ~_is_null(cells)
+        if units := int(has_value.argmax()):
+            where = format_rows(self.rows[:units])
+            self.notes.append(f"There is no number in {where}, taken for units or a comment.")
+            self._drop(np.arange(units))
 
     def is_blank(self, name: str) -> np.ndarray:
-        return np.asarray(pc.is_null(self._columns[name]))
+        return _is_null(self.column(name))
+
+    def agree(self, names: Sequence[str], first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """Return whether each pair of rows, given by index, has the same cells in these columns."""
+        same = np.ones(len(first), bool)
+        for name in names if len(first) else ():
+            left, right = (self._columns[name].take(rows).to_pylist() for rows in (first, second))
+            same &= [str(one) == str(other) for one, other in zip(left, right, strict=True)]
+        return same
+
+    def describe_cell(self, name: str, index: int) -> str:
+        cell = self.column(name)[index].as_py()
+        return "is empty" if cell is None else f"holds {str(cell)[:60]!r}"
 
     def refuse(self, name: str, where: np.ndarray, problem: str) -> NoReturn:
         """Raise a `DataError` that names the column's first cell in the mask `where`."""
         indices = np.flatnonzero(where)
-        cell = self._columns[name][indices[0]].as_py()
-        content = "is empty" if cell is None else f"holds {str(cell)[:60]!r}"
+        content = self.describe_cell(name, indices[0])
         more = f" The column has {len(indices):,} such rows." if len(indices) > 1 else ""
         raise DataError(f"row {self.rows[indices[0]]}, column '{name}' {content}, {problem}{more}")
 
-    def require(self, name: str, optional: np.ndarray | bool = False) -> None:
-        """Refuse blank cells in a column, except in the rows that `optional` marks."""
-        if (blank := self.is_blank(name) & np.logical_not(optional)).any():
-            fix = "Fill it in, or delete the row: with a step column, the episode is cut there."
-            self.refuse(name, blank, f"where a value is needed. {fix}")
-
     def labels(self, name: str) -> pa.ChunkedArray:
-        """Return a column as strings, refusing blank cells."""
-        self.require(name)
+        """Return a column as strings."""
         return self._cast(name, pa.string())
 
     def numbers(self, name: str) -> np.ndarray:
-        """Return a column as float64, with NaN for a blank cell, and 1 and 0 for true and false."""
-        is_text = pa.types.is_string(self._columns[name].type)
-        values = np.asarray(self._parse(name) if is_text else self._cast(name, pa.float64()))
-        if (huge := np.abs(values) > np.finfo(np.float32).max).any():
-            self.refuse(name, huge, "where a finite float32 number is needed.")
-        return values
+        """Return a column as float64, with 1 and 0 for ON and OFF, and NaN for a missing reading.
 
-    def times(self, name: str) -> np.ndarray:
-        """Return a step column: numbers unchanged, and timestamps as seconds since the earliest."""
-        self.require(name)
-        column = self._columns[name]
-        if pa.types.is_string(column.type) and holds(column[:1], "-") | holds(column[:1], ":"):
-            for zone in (None, "UTC"):
-                with suppress(pa.ArrowInvalid):
-                    column = column.cast(pa.timestamp("ns", zone))
-                    break
-            if pa.types.is_string(column.type) and holds(column, ":").any():
-                raise DataError(
-                    f"column '{name}' holds times such as {column[0]}, and not all are of the "
-                    "form 2024-12-31 23:59:00."
-                )
-        if not pa.types.is_temporal(column.type) or pa.types.is_time(column.type):
-            return self.numbers(name)
-        values = column.to_numpy()
-        return np.asarray((values - values.min()) / np.timedelta64(1, "s"))
+        That is a blank, a word among numbers, or a value that float32 cannot hold.
+        """
+        is_text = pa.types.is_string(self.column(name).type)
+        values = np.asarray(self._parse(name) if is_text else self._cast(name, pa.float64()))
+        is_huge = np.abs(values) > np.finfo(np.float32).max
+        return np.where(is_huge, np.nan, values) if is_huge.any() else values
 
     def flags(self, name: str, optional: np.ndarray | bool = False) -> np.ndarray:
         """Return a column as booleans. A blank counts as false if no cell is explicitly false."""
-        words = pc.utf8_lower(self._cast(name, pa.string()))
-        true, false = (
-            np.asarray(pc.is_in(words, pa.array(spellings))) for spellings in (TRUE, FALSE)
-        )
-        if (invalid := ~(true | false | self.is_blank(name))).any():
-            true = true | matches(words, r"^1[.,]0*(e\+?0+)?$")  # as in 1.000e+00
-            false = false | matches(words, r"^0[.,]0*(e\+?0+)?$")
-            if (invalid := invalid & ~(true | false)).any():
-                self.refuse(name, invalid, "where true or false, 1 or 0 is needed.")
-        if false.any():
-            self.require(name, optional)
+        true, false = _truth(self._cast(name, pa.string()))
+        blank = self.is_blank(name)
+        if (invalid := ~(true | false | blank)).any():
+            self.refuse(name, invalid, "where true or false, 1 or 0 is needed.")
+        if false.any() and (unknown := blank & np.logical_not(optional)).any():
+            self.refuse(name, unknown, "where true or false is needed. Fill it in.")
         return true
+
+    def _drop(self, indices: np.ndarray) -> None:
+        check_rows(len(self.rows) - len(indices))
+        if len(indices):
+            selected = np.ones(len(self.rows), bool)
+            selected[indices] = False
+            self.rows = self.rows[selected]
+            for name, column in self._columns.items():
+                self._columns[name] = column.filter(selected)
 
     def _cast(self, name: str, kind: pa.DataType) -> pa.ChunkedArray:
         try:
-            return self._columns[name].cast(kind, safe=False)
+            return self.column(name).cast(kind, safe=False)
         except pa.ArrowException:
-            found = self._columns[name].type
+            found = self.column(name).type
             raise DataError(
                 f"column '{name}' holds {found} values, which cannot be used."
             ) from None
 
-    def _parse(self, name: str) -> pa.ChunkedArray:
-        text = self._columns[name]
-        mark = self._marks[name] or self._assumed_mark(name)
+    def _parse(self, name: str) -> pa.ChunkedArray | np.ndarray:
+        text = self.column(name)
+        own_mark = self._marks[name] if name in self._marks else decimal_mark(text)
+        mark = own_mark or self._assumed_mark(name)
         if not holds(text, OTHER[mark]).any():
             with suppress(pa.ArrowInvalid):  # the fast path, enough for most files
                 plain = text if mark == "." else pc.replace_substring(text, mark, ".")
-                return pc.if_else(pc.is_nan(floats := plain.cast("float64")), np.inf, floats)
-        if (valid := is_number(text, mark)).all():
-            return to_floats(text, mark)
-        words = pc.utf8_lower(text)
-        if pc.all(pc.is_in(words.drop_null(), pa.array(["true", "false"]))).as_py():
-            return pc.equal(words, "true").cast("float64")
-        return self.refuse(name, ~valid, f"where a number such as -1234{mark}5 is needed.")
+                return plain.cast("float64")
+        is_word = matches(text, WORD)
+        if (invalid := ~is_word & ~is_number(text, mark)).any():
+            self.refuse(name, invalid, f"where a number such as -1234{mark}5 is needed.")
+        values = np.asarray(to_floats(pc.if_else(is_word, None, text), mark))
+        if not np.isin(values[~np.isnan(values)], (0, 1)).all():
+            return values  # among other readings, OFF says that the sensor was
+        true, false = _truth(text)
+        return np.select([true, false], [1.0, 0.0], values)
 
     def _assumed_mark(self, name: str) -> str:
         """Infer from the other columns the decimal mark of one with only cells like 12 or 1,234."""
-        text = self._columns[name]
+        text = self.column(name)
         other_marks = set(filter(None, self._marks.values())) or self._default_marks
         for mark in OTHER:
             if (marked := holds(text, mark) & is_number(text, mark)).any():
@@ -149,8 +187,22 @@ class Table:
 
     @cached_property
     def _marks(self) -> dict[str, str | None]:
-        columns = zip(self._columns.column_names, self._columns.columns, strict=True)
+        columns = ((name, self.column(name)) for name in self._numeric)
         return {name: decimal_mark(text) for name, text in columns if pa.types.is_string(text.type)}
+
+
+def _is_null(column: pa.ChunkedArray) -> np.ndarray:
+    return np.asarray(column.is_null()) if column.null_count else np.zeros(len(column), bool)
+
+
+def _truth(text: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
+    """Return masks of the cells that spell true, and of those that spell false."""
+    words = pc.utf8_lower(text)
+    true, false = (np.asarray(pc.is_in(words, pa.array(spellings))) for spellings in (TRUE, FALSE))
+    if not (true | false | _is_null(text)).all():
+        true = true | matches(words, r"^1[.,]0*(e\+?0+)?$")  # as in 1.000e+00
+        false = false | matches(words, r"^0[.,]0*(e\+?0+)?$")
+    return true, false
 
 
 def _blanks_to_nulls(column: pa.ChunkedArray) -> pa.ChunkedArray:

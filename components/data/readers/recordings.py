@@ -1,0 +1,202 @@
+"""Tell which episode each row of a table belongs to, and when it was logged."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from offbeat.components.data.log import format_rows, quote
+from offbeat.components.data.readers.layout import Roles, natural_key
+from offbeat.components.data.readers.reading import Reading
+from offbeat.components.data.readers.table import Table
+from offbeat.components.data.readers.times import has_clock, has_dates, read_times
+from offbeat.components.errors import DataError, MissingColumnError
+
+TIME_NAME = re.compile(r"(?i)(t|time|time_?stamp|date_?time|elapsed)([\W_].*)?")
+EVEN_SHARE = 0.7  # of the strides, for a column to show that rows follow each other
+SURELY_EVEN_SHARE = 0.95  # for it to cut the episodes that another column names
+TRIAL_ROWS = 20_000
+JUMP = 4.0  # times the usual change of the observations
+
+
+def find_times(table: Table, roles: Roles, reading: Reading) -> np.ndarray | None:
+    """Return each row's step or time. An unused column of even times becomes `roles["step"]`."""
+    if roles["step"]:
+        return read_times(table, roles["step"], reading.time_format)
+    if reading.layout.step is not None:
+        return None
+    is_needed = not roles["episode"] and reading.layout.episode is None
+    for names in _time_columns(table, roles, with_numbers=is_needed):
+        try:
+            times = read_times(table, names, reading.time_format)
+        except DataError:
+            if is_needed or reading.time_format:
+                raise
+            continue
+        if _is_a_clock(times) if is_needed else _paces(times, label_episodes(table, roles, None)):
+            roles["step"] = names
+            roles["ignored"] = [name for name in roles["ignored"] if name not in names]
+            return times
+    return None
+
+
+def _time_columns(table: Table, roles: Roles, with_numbers: bool) -> Iterator[list[str]]:
+    head = table.head(100)
+    columns = {name: head.column(name) for name in roles["ignored"] if name in table}
+    dates = [name for name, column in columns.items() if has_dates(column)]
+    clocks = [name for name, column in columns.items() if has_clock(column)]
+    days, hours = [x for x in dates if x not in clocks], [x for x in clocks if x not in dates]
+    if days and hours:
+        yield [days[0], hours[0]]
+    numbers = filter(TIME_NAME.fullmatch, columns) if with_numbers else ()
+    yield from ([name] for name in dict.fromkeys([*dates, *clocks, *numbers]))
+
+
+def _even_share(strides: np.ndarray) -> float:
+    strides = strides[~np.isnan(strides)]
+    usual = np.median(strides) if len(strides) else 0
+    return float(np.mean(np.abs(strides - usual) < usual / 2)) if usual > 0 else 0
+
+
+def _is_a_clock(times: np.ndarray) -> bool:
+    """Return whether times advance evenly, as they stand or once they are sorted."""
+    in_file = _even_share(np.abs(np.diff(times)))
+    return in_file >= EVEN_SHARE or _even_share(np.diff(np.sort(times))) >= EVEN_SHARE
+
+
+def _paces(times: np.ndarray, episode: np.ndarray) -> bool:
+    """Return whether times rise evenly in every episode, so that they can only show its gaps."""
+    order = np.argsort(episode, kind="stable")
+    strides = np.diff(times[order])[np.diff(episode[order]) == 0]
+    return bool((strides > 0).all()) and _even_share(strides) >= SURELY_EVEN_SHARE
+
+
+def label_episodes(table: Table, roles: Roles, times: np.ndarray | None) -> np.ndarray:
+    """Number each row's episode: in file order, or by name if episodes are interleaved.
+
+    A row with a blank label gets -1.
+    """
+    if not roles["episode"]:
+        return np.zeros(len(table.rows), int)
+    labels = pc.binary_join_element_wise(*map(table.labels, roles["episode"]), "\0")
+    episode, names = _number(labels)
+    if len(pc.unique(pc.utf8_lower(names))) < len(names):
+        episode = _merge_cases(table, labels, episode, names, times)
+    return episode
+
+
+def _number(labels: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
+    names = pc.unique(labels).drop_null()
+    episode = np.asarray(pc.index_in(labels, names).fill_null(-1))
+    if (np.diff(episode[episode >= 0] if labels.null_count else episode) >= 0).all():
+        return episode, names
+    keys = list(map(natural_key, names.to_pylist()))
+    ranks = np.argsort(sorted(range(len(keys)), key=keys.__getitem__))
+    return np.append(ranks, -1)[episode], names
+
+
+def _merge_cases(
+    table: Table,
+    labels: pa.ChunkedArray,
+    episode: np.ndarray,
+    names: pa.Array,
+    times: np.ndarray | None,
+) -> np.ndarray:
+    """Take NORTH and north for one episode, if the steps show that they can be."""
+    spellings: dict[str, list[str]] = {}
+    for name in names.to_pylist():
+        spellings.setdefault(name.lower(), []).append(name.replace("\0", " "))
+    one, other, *_ = next(group for group in spellings.values() if len(group) > 1)
+    merged = _number(pc.utf8_lower(labels))[0]
+    is_one = times is not None and _distinct(merged, times) == _distinct(episode, times)
+    verdict = "one episode" if is_one else "different episodes"
+    table.notes.append(f"Labels such as '{one}' and '{other}' are taken for {verdict}.")
+    return merged if is_one else episode
+
+
+def _distinct(episode: np.ndarray, times: np.ndarray) -> int:
+    return len(np.unique(episode + 1j * times))
+
+
+def split_recording(table: Table, roles: Roles, times: np.ndarray | None) -> np.ndarray:
+    """Number the stretches of a table with no episode column, if its times or flags show them."""
+    if times is None and not _has_ends(table, roles):
+        raise MissingColumnError(
+            "column 'episode' is missing, and no times or flags show that each row follows the one "
+            "before. Name yours with data.columns.episode=NAME, or a counter or the time with "
+            "data.columns.step=NAME. If the rows are one recording in time order, set "
+            f"data.columns.episode=[]. The columns are: {', '.join(table.names[:40])}.",
+            role="episode",
+        )
+    episode = np.zeros(len(table.rows), int)
+    if times is not None and _clock_restarts(table, roles, times):
+        latest = times[np.maximum.accumulate(np.where(np.isnan(times), 0, np.arange(len(times))))]
+        restarts = np.diff(latest, prepend=latest[0]) < 0
+        where = format_rows(table.rows[restarts])
+        table.notes.append(f"Column '{roles['step'][0]}' goes back, so episodes begin at {where}.")
+        episode = np.cumsum(restarts)
+    if not roles["next_observations"]:
+        _refuse_hidden_episodes(table.head(TRIAL_ROWS), roles, times, episode)
+    return episode
+
+
+def _has_ends(table: Table, roles: Roles) -> bool:
+    flags = [*roles["terminated"], *roles["truncated"]]
+    return bool(roles["next_observations"]) or any(table.flags(x, True).any() for x in flags)
+
+
+def _clock_restarts(table: Table, roles: Roles, times: np.ndarray) -> bool:
+    """Return whether rising times go back and come again, as a counter does, or a clock in autumn.
+
+    Rows that merely repeat others are duplicates, which sorting finds.
+    """
+    strides = np.diff(times)
+    if not 0 < (strides < 0).sum() <= (strides > 0).sum() / 2:
+        return False
+    order = np.argsort(times, kind="stable")
+    repeats = np.flatnonzero(np.diff(times[order]) == 0)[:TRIAL_ROWS]
+    used = [*roles["observations"], *roles["actions"]]
+    return not table.agree(used, order[repeats], order[repeats + 1]).all()
+
+
+def _refuse_hidden_episodes(
+    head: Table, roles: Roles, times: np.ndarray | None, episode: np.ndarray
+) -> None:
+    """Ask about an unused label at whose changes the observations jump, such as a batch's name."""
+    count = len(head.rows)
+    follows = np.diff(episode[:count]) == 0
+    for name in (*roles["terminated"], *roles["truncated"]):
+        follows &= ~head.flags(name, True)[:-1]
+    if times is not None and count > 1:
+        strides = np.abs(np.diff(times[:count]))
+        follows &= strides < 1.5 * np.median(strides[~np.isnan(strides)])
+    observations = np.column_stack([head.numbers(name) for name in roles["observations"][:32]])
+    for name in (name for name in roles["ignored"] if name in head):
+        column = head.column(name)
+        if pa.types.is_nested(column.type) or pa.types.is_null(column.type):
+            continue
+        if not 1 < len(distinct := pc.unique(column)) <= count / 4:
+            continue
+        labels = np.asarray(pc.index_in(column, distinct))
+        changes = np.flatnonzero((np.diff(labels) != 0) & follows)
+        order = np.argsort(labels, kind="stable")
+        same = np.flatnonzero(np.diff(labels[order]) == 0)
+        across = _typical_change(observations, changes, changes + 1)
+        within = _typical_change(observations, order[same], order[same + 1])
+        if (across > JUMP * within)[within > 0].sum() >= max(1, (within > 0).sum() / 2):
+            raise DataError(
+                f"the observations jump where column '{name}' changes, as after "
+                f"{format_rows(head.rows[changes])}. If it names episodes, set "
+                f"data.columns.episode={quote(name)}. If the rows are one recording, set "
+                "data.columns.episode=[]."
+            )
+
+
+def _typical_change(observations: np.ndarray, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Return each column's mean absolute change between two sets of rows."""
+    changes = np.abs(observations[rows] - observations[others])
+    return np.asarray(np.nansum(changes, 0) / max(1, len(rows)))
+
+
