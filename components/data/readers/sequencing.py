@@ -5,6 +5,7 @@ import pyarrow.compute as pc
 
 from offbeat.components.data.columns import VECTORS
 from offbeat.components.data.log import Log, format_items, format_rows
+from offbeat.components.data.readers.end_flags import apply_end_flags
 from offbeat.components.data.readers.layout import Roles, natural_key
 from offbeat.components.data.readers.table import Table
 from offbeat.components.errors import DataError
@@ -20,10 +21,12 @@ def read_episodes(table: Table, roles: Roles) -> Log:
     episode, step = episode[order], step[order]
     is_last = np.append(episode[1:] != episode[:-1], True)
     log = _read_values(table, roles, order, is_last | (not roles["episode"]))
+    apply_end_flags(log, table, roles, order, is_last)
     if roles["ignored"]:
         log.notes.append(f"Columns that are not used: {format_items(roles['ignored'])}.")
 
-    repeats = np.diff(step) == 0 if roles["step"] else _find_duplicates(log, ~is_last[:-1])
+    may_repeat = ~is_last[:-1] & (not roles["library"])  # a library stores no step twice
+    repeats = np.diff(step) == 0 if roles["step"] else _find_duplicates(log, may_repeat)
     selected = _drop_duplicates(log, roles, repeats & ~is_last[:-1])
     episode, step = episode[selected], step[selected]
     is_last = np.append(episode[1:] != episode[:-1], True) | log.columns["closing"]
