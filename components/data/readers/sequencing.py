@@ -7,6 +7,7 @@ from offbeat.components.data.columns import VECTORS
 from offbeat.components.data.log import Log, format_items, format_rows
 from offbeat.components.data.readers.end_flags import apply_end_flags
 from offbeat.components.data.readers.layout import Roles, natural_key
+from offbeat.components.data.readers.role_checks import check_roles
 from offbeat.components.data.readers.table import Table
 from offbeat.components.errors import DataError
 
@@ -22,6 +23,7 @@ def read_episodes(table: Table, roles: Roles) -> Log:
     is_last = np.append(episode[1:] != episode[:-1], True)
     log = _read_values(table, roles, order, is_last | (not roles["episode"]))
     apply_end_flags(log, table, roles, order, is_last)
+    check_roles(table, roles, log.columns, order, is_last)
     if roles["ignored"]:
         log.notes.append(f"Columns that are not used: {format_items(roles['ignored'])}.")
 
