@@ -17,11 +17,14 @@ COLUMNS = (*VECTORS, "rewards", *FLAGS)
 
 Columns = dict[str, np.ndarray]
 
+NO_PICKLES = "it is a Python object and not an array. Offbeat never loads a pickled one."
+
 
 def read_columns(table: Mapping[str, Any]) -> Columns:
     """Return validated copies of the columns of a dictionary or an open HDF5 file.
 
-    Vectors become float32 [N, size], rewards float32 [N] and flags bool [N].
+    Observations and actions of any shape become float32 [N, size], rewards float32 [N] and flags
+    bool [N].
     """
     stored = {name: as_array(name, table[name]) for name in COLUMNS if name in table}
     _check_presence(stored, table)
@@ -50,6 +53,8 @@ def as_array(name: str, column: Any) -> Any:
             column = np.asarray(column)
         except (ValueError, TypeError, RuntimeError) as error:
             raise DataError(f"column '{name}' is not an array of numbers ({error})") from None
+    if column.dtype == object and not column.ndim:
+        raise DataError(f"column '{name}' cannot be used: {NO_PICKLES}")
     if column.dtype.kind not in "biuf":
         raise DataError(f"column '{name}' holds {column.dtype} values, where numbers are needed.")
     return column
@@ -70,7 +75,7 @@ def _check_presence(stored: Mapping[str, Any], table: Mapping[str, Any]) -> None
 def _check_shapes(stored: Mapping[str, Any]) -> None:
     for name, column in stored.items():
         shape: tuple[int, ...] = tuple(column.shape or [])
-        if name in VECTORS and not (len(shape) == 2 and shape[1] > 0):
+        if name in VECTORS and not (shape and all(shape[1:])):
             raise DataError(f"column '{name}' has shape {shape}, where (rows, size) is needed.")
         if name not in VECTORS and not (shape and shape[1:] in ((), (1,))):
             raise DataError(f"column '{name}' has shape {shape}, where (rows,) is needed.")
@@ -99,4 +104,4 @@ def _read(name: str, column: Any) -> np.ndarray:
                 f"column '{name}' holds {block[index]} at row {start + index[0]}, "
                 f"where {expected} is needed."
             )
-    return values if name in VECTORS else values.reshape(-1)
+    return values.reshape(len(values), -1) if name in VECTORS else values.reshape(-1)

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from offbeat.components.data.columns import as_array, read_columns
+from offbeat.components.data.columns import VECTORS, as_array, read_columns
 from offbeat.components.data.log import Log
+from offbeat.components.data.readers.nesting import join_group
 from offbeat.components.errors import DataError
 
 ANT_SIZE = 29  # AntMaze's observation size
@@ -24,10 +25,20 @@ NEORL_SIZES, NEORL_STEP_LIMIT = (12, 18), 1000
 
 def read_d4rl(arrays: Mapping[str, Any]) -> Log:
     """Read D4RL's columns. Raw AntMaze data is also cut wherever the ant was reset."""
-    columns = read_columns(arrays)
+    present = {path.partition("/")[0] for path in arrays}
+    vectors = {name: join_group(arrays, name) for name in VECTORS if name in present}
+    shapes = {name: shape for name, (_, shape) in vectors.items()}
+    columns = read_columns({**arrays, **{name: array for name, (array, _) in vectors.items()}})
+    if shapes.get("next_observations", shapes["observations"]) != shapes["observations"]:
+        raise DataError(
+            f"'next_observations' has the entries {shapes['next_observations']}, and "
+            f"'observations' has {shapes['observations']}."
+        )
+    action_shape = None if isinstance(shapes["actions"], dict) else shapes["actions"]
+    log = Log(columns, observation_shape=shapes["observations"], action_shape=action_shape)
     is_antmaze = "infos/goal" in arrays and columns["observations"].shape[1] == ANT_SIZE
     if not is_antmaze or "next_observations" in columns:
-        return Log(columns)
+        return log
     # In AntMaze, `terminals` means "at the goal", and the trajectory continues past it.
     # Some files misplace their time-outs, so a jump in position also counts as one.
     distances = np.linalg.norm(np.diff(columns["observations"][:, :2], axis=0), axis=1)
@@ -36,7 +47,8 @@ def read_d4rl(arrays: Mapping[str, Any]) -> Log:
     timeouts[-1] = True
     columns |= {"observed": ~timeouts, "episode": np.cumsum(timeouts) - timeouts}
     note = f"The ant is moved back with no time-out {jumps.sum():,} times. Episodes are cut there."
-    return Log(columns, notes=[note] if jumps.any() else [])
+    log.notes += [note] if jumps.any() else []
+    return log
 
 
 def is_neorl(arrays: Mapping[str, Any]) -> bool:

@@ -1,5 +1,6 @@
 """Download, open and read Minari datasets."""
 
+import math
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
@@ -8,10 +9,11 @@ from typing import Any
 
 import numpy as np
 from filelock import FileLock
-from gymnasium.spaces import Box, Dict, Space, flatdim
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
 
 from offbeat.components.data.columns import check_rows, read_columns, require_room
-from offbeat.components.data.log import Log
+from offbeat.components.data.log import Log, format_items
+from offbeat.components.data.shapes import Shape, unless_vector
 from offbeat.components.errors import DataError, OffbeatError, needs_extra
 
 with needs_extra("minari"):
@@ -70,38 +72,69 @@ def open_minari(name: str) -> Iterator[Any]:
 
 
 def read_minari(dataset: Any) -> Log:
-    """Read all episodes, flattening `Box` and `Dict` spaces as Gymnasium does."""
-    spaces = {"observations": dataset.observation_space, "actions": dataset.action_space}
-    if not (_has_only_boxes(spaces["observations"]) and isinstance(spaces["actions"], Box)):
-        raise DataError(f"it has the spaces {spaces}, and Offbeat needs boxes.")
-    rows, (observation_size, action_size) = int(dataset.total_steps), map(flatdim, spaces.values())
+    """Read the dataset's episodes, flattening each space. A discrete entry stays one number."""
+    observation_shape, action_shape = map(_shape, (dataset.observation_space, dataset.action_space))
+    rows = int(dataset.total_steps)
     check_rows(rows)
-    require_room(3 * 4 * rows * (2 * observation_size + action_size))
+    require_room(3 * 4 * rows * (2 * _size(observation_shape) + _size(action_shape)))
     parts: dict[str, list[np.ndarray]] = {}
+    incomplete = []
     for episode in dataset.iterate_episodes():
-        observations = _flatten(spaces["observations"], episode.observations)
+        observations, steps = (
+            _flatten(observation_shape, episode.observations),
+            len(episode.rewards),
+        )
+        actions = _flatten(action_shape, episode.actions)
+        if len(actions) != steps or len(observations) - steps not in (0, 1):
+            raise DataError(
+                f"episode {episode.id} has {len(observations):,} observations, {len(actions):,} "
+                f"actions and {steps:,} rewards. Leave it out with the dataset's filter_episodes."
+            )
+        observed = np.arange(1, steps + 1) < len(observations)
+        if not observed.all():
+            incomplete.append(episode.id)
         columns = {
-            "observations": observations[:-1],
-            "next_observations": observations[1:],
-            "actions": _flatten(spaces["actions"], episode.actions),
+            "observations": observations[:steps],
+            "next_observations": observations[np.arange(steps) + observed],
+            "actions": actions,
             "rewards": episode.rewards,
             "terminals": episode.terminations,
             "timeouts": np.append(episode.truncations[:-1], True),
+            "observed": observed,
         }
         for name, values in columns.items():
             parts.setdefault(name, []).append(values)
-    return Log(read_columns({name: np.concatenate(parts.pop(name)) for name in list(parts)}))
-
-
-def _has_only_boxes(space: Space[Any]) -> bool:
-    return (
-        all(map(_has_only_boxes, space.values()))
-        if isinstance(space, Dict)
-        else isinstance(space, Box)
+    observed = np.concatenate(parts.pop("observed"))
+    log = Log(read_columns({name: np.concatenate(parts.pop(name)) for name in list(parts)}))
+    log.observation_shape = (
+        observation_shape
+        if isinstance(observation_shape, dict)
+        else unless_vector(observation_shape)
     )
+    log.action_shape = None if isinstance(action_shape, dict) else unless_vector(action_shape)
+    if incomplete:
+        log.columns["observed"] = observed
+        log.notes.append(f"Episodes that lack their final observation: {format_items(incomplete)}.")
+    return log
 
 
-def _flatten(space: Space[Any], values: Any) -> np.ndarray:
+def _shape(space: Space[Any]) -> Shape:
+    """Return the shape of a space's elements. A tuple's entries are named by their places."""
     if isinstance(space, Dict):
-        return np.hstack([_flatten(part, values[key]) for key, part in space.items()])
-    return np.asarray(values, np.float32).reshape(len(values), -1)
+        return {key: _shape(part) for key, part in space.items()}
+    if isinstance(space, Tuple):
+        return {str(place): _shape(part) for place, part in enumerate(space)}
+    if not isinstance(space, Box | Discrete | MultiDiscrete | MultiBinary):
+        raise DataError(f"it has the space {space}, and Offbeat needs numbers of a fixed shape.")
+    return tuple(space.shape or ())
+
+
+def _size(shape: Shape) -> int:
+    return sum(map(_size, shape.values())) if isinstance(shape, dict) else math.prod(shape)
+
+
+def _flatten(shape: Shape, values: Any) -> np.ndarray:
+    if not isinstance(shape, dict):
+        return np.asarray(values, np.float32).reshape(len(values), -1)
+    entries = [values[key] for key in shape] if isinstance(values, dict) else values
+    return np.hstack(list(map(_flatten, shape.values(), entries)))

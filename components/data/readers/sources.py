@@ -3,8 +3,8 @@
 import difflib
 import hashlib
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -16,12 +16,11 @@ import pyarrow.parquet
 from offbeat.components.data import MINARI
 from offbeat.components.data.columns import Columns, check_rows, require_room
 from offbeat.components.data.log import Log
-from offbeat.components.data.readers.arrays import read_arrays
-from offbeat.components.data.readers.benchmarks import is_neorl, read_d4rl, read_neorl
 from offbeat.components.data.readers.csv_file import PACKED, read_csv
 from offbeat.components.data.readers.download import catalogue, checksum, fetch
 from offbeat.components.data.readers.hdf5 import arrays_in, open_hdf5, reads_other_files, replica_of
-from offbeat.components.data.readers.layout import DEFAULTS, Layout
+from offbeat.components.data.readers.in_memory import read_in_memory
+from offbeat.components.data.readers.layout import Layout
 from offbeat.components.data.readers.npz import read_npz
 from offbeat.components.data.readers.sequencing import read_episodes
 from offbeat.components.errors import DataError, SettingError
@@ -66,9 +65,11 @@ class Source:
 
 def read_source(source: Any, layout: Layout) -> tuple[Log, Source]:
     """Read a dataset name, a path or in-memory arrays, and return the rows with their origin."""
+    if any(kind.__name__ == "MinariDataset" for kind in type(source).__mro__):
+        return _read_minari(source, layout)
     if not isinstance(source, str | os.PathLike):
         with _prefix_errors("the arrays"):
-            log = _read_in_memory(source, layout)
+            log = read_in_memory(source, layout)
         return log, Source("dictionary", "arrays", _hash_columns(log.columns))
     if isinstance(source, str) and source.startswith(MINARI):
         return _read_minari(source.removeprefix(MINARI), layout)
@@ -85,7 +86,7 @@ def read_source(source: Any, layout: Layout) -> tuple[Log, Source]:
     with open_hdf5(path) as file:
         task, arrays = replica_of(path, file), arrays_in(file)
         with _prefix_errors(path):
-            log = _read_mapping(arrays, layout)
+            log = read_in_memory(arrays, layout)
         linked = _hash_columns(log.columns) if reads_other_files(file) else ""
     return log, replace(_identify(path, task), layout=layout, linked=linked)
 
@@ -108,11 +109,11 @@ def _read_table(path: Path, layout: Layout) -> Log | None:
             return read_episodes(*read_csv(path, layout))
     if suffix in (".parquet", ".pq"):
         with _prefix_errors(path):
-            return _read_in_memory(_read_parquet(path), layout)
+            return read_in_memory(_read_parquet(path), layout)
     if suffix == ".npz":
         arrays = read_npz(path)
         with _prefix_errors(path):
-            return _read_mapping(arrays, layout)
+            return read_in_memory(arrays, layout)
     return None
 
 
@@ -131,41 +132,19 @@ def _read_parquet(path: Path) -> pa.Table:
         raise DataError(f"it is damaged, or is not a Parquet file ({error}).") from None
 
 
-def _read_in_memory(source: Any, layout: Layout) -> Log:
-    if isinstance(source, Mapping):
-        return _read_mapping(source, layout)
-    if hasattr(source, "items"):  # a pandas frame, whose index may hold the episode and the step
-        levels = [name for name in source.index.names if name and name not in source.columns]
-        return read_episodes(*read_arrays(source.reset_index(levels).items(), layout))
-    if hasattr(source, "__arrow_c_stream__"):
-        table = pa.table(source)
-        columns = zip(table.column_names, table.columns, strict=True)
-        return read_episodes(*read_arrays(columns, layout))
-    raise DataError(f"a {type(source).__name__} has no named columns. Give a dictionary of arrays.")
-
-
-def _read_mapping(arrays: Mapping[str, Any], layout: Layout) -> Log:
-    if layout == Layout():
-        if is_neorl(arrays):
-            return read_neorl(arrays)
-        if "observations" in arrays and not _is_table(arrays):
-            return read_d4rl(arrays)
-    return read_episodes(*read_arrays(arrays.items(), layout))
-
-
-def _is_table(arrays: Mapping[str, Any]) -> bool:
-    """Return whether the arrays include a column that the D4RL reader would wrongly ignore."""
-    table_only = (*DEFAULTS["episode"], *(["terminated"] if "terminals" not in arrays else []))
-    return any(str(name).lower() in table_only for name in arrays)
-
-
-def _read_minari(name: str, layout: Layout) -> tuple[Log, Source]:
+def _read_minari(source: Any, layout: Layout) -> tuple[Log, Source]:
+    """Read a Minari dataset, given by its id, by its absolute path or as an object."""
     from offbeat.components.data.readers import minari_store  # it needs an extra
 
     if layout != Layout():
         raise SettingError("A Minari dataset has no columns to name. Leave data.columns alone.")
-    minari_store.fetch_minari(name)
-    with minari_store.open_minari(name) as dataset, _prefix_errors(name):
+    if isinstance(source, str):
+        minari_store.fetch_minari(source)
+        name = source
+        opened: AbstractContextManager[Any] = minari_store.open_minari(source)
+    else:
+        name, opened = str(Path(source.storage.data_path).resolve().parent), nullcontext(source)
+    with opened as dataset, _prefix_errors(name):
         log, folder = minari_store.read_minari(dataset), minari_store.data_folder(name).parent
     return log, Source(dataset.id, "minari", _hash_columns(log.columns), folder, MINARI + name)
 

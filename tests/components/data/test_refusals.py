@@ -22,7 +22,7 @@ def changed(name, row, value):
         ({"next_observations": np.zeros((10, 3))}, r"\(10, 3\).*\(10, 2\)"),
         ({"rewards": np.zeros((10, 2))}, r"'rewards' has shape \(10, 2\)"),
         ({"rewards": np.float32(1)}, r"'rewards' has shape \(\)"),
-        ({"observations": np.zeros((10, 2, 2))}, r"'observations' has shape \(10, 2, 2\)"),
+        ({"observations": np.zeros((10, 0))}, r"'observations' has shape \(10, 0\)"),
         ({"terminals": np.array([b"no"] * 10)}, "'terminals' holds .* where numbers"),
         (changed("observations", 7, np.nan), "'observations' holds nan at row 7"),
         (changed("next_observations", 9, -np.inf), "'next_observations' holds -inf at row 9"),

@@ -6,7 +6,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Dict
+from gymnasium.spaces import Box, Dict, Discrete, Text, Tuple
 
 from helpers import TINY, TINY_NEUBAY, offbeat
 from offbeat import OffbeatError, load_dataset, make_env
@@ -37,6 +37,24 @@ def collect(env, episodes=3, data_format="hdf5", **options):
     collector.create_dataset("tests/own-v0", **options)
     collector.close()
     return list(zip(*seen, strict=True))
+
+
+def create(observations, space):
+    """Episodes of three steps, with the actions 2, 0, 1. The first one terminates."""
+    episodes = [
+        minari.data_collector.EpisodeBuffer(
+            id=number,
+            observations=seen,
+            actions=np.array([2, 0, 1]),
+            rewards=[1.0, 2.0, 3.0],
+            terminations=[False, False, number == 0],
+            truncations=[False, False, number > 0],
+        )
+        for number, seen in enumerate(observations)
+    ]
+    return minari.create_dataset_from_buffers(
+        "tests/own-v0", episodes, observation_space=space, action_space=Discrete(3)
+    )
 
 
 def edit_metadata(store, change):
@@ -121,9 +139,9 @@ def test_a_dataset_cannot_choose_what_is_imported(store, capsys):
 
 
 def test_other_spaces_and_names_are_refused():
-    collect(gymnasium.make("CartPole-v1"))
+    create([["a"] * 4], Text(3))
     for name, message in [
-        ("minari:tests/own-v0", "needs boxes"),
+        ("minari:tests/own-v0", "needs numbers"),
         ("minari:../../etc", "not a Minari id"),
         ("tests/own-v0", "write minari:tests/own-v0"),
     ]:
@@ -181,3 +199,37 @@ def test_a_dataset_trains_without_a_simulator_that_cannot_be_made(monkeypatch, c
         "swdg", "--config-name=custom", *TINY[2:], "data.name=minari:tests/own-v0", "run_dir=run"
     )
     assert "(AssertionError). Training goes on without" in capsys.readouterr().err
+
+
+def test_an_object_gives_only_the_episodes_that_it_has_selected():
+    whole = create(np.arange(16.0).reshape(4, 4, 1), Box(0, 99, (1,), float))
+    assert load_dataset(whole).source.sha256 == load_dataset("minari:tests/own-v0").source.sha256
+    odd = load_dataset(whole.filter_episodes(lambda episode: episode.id % 2 == 1))
+    assert odd[:]["observation"][:, 0].tolist() == [4, 5, 6, 12, 13, 14]
+    assert odd.source.sha256 != load_dataset(whole).source.sha256
+    parts = [load_dataset(part) for part in minari.split_dataset(whole, [1, 3], seed=0)]
+    assert [len(part) for part in parts] == [3, 9]
+
+
+def test_a_discrete_entry_stays_one_number():
+    pair = (np.arange(8.0).reshape(4, 2), np.array([1, 0, 0, 1]))
+    space = Dict(mode=Discrete(5), pair=Tuple([Box(0, 9, (2,), float), Discrete(2)]))
+    dataset = load_dataset(create([{"mode": np.array([4, 3, 2, 1]), "pair": pair}], space))
+    assert dataset[:]["observation"].tolist() == [[4, 0, 1, 1], [3, 2, 3, 0], [2, 4, 5, 0]]
+    assert dataset[:]["action"].tolist() == [[2], [0], [1]]
+    assert dataset.observation_shape == {"mode": (), "pair": {"0": (2,), "1": ()}}
+    assert dataset.action_shape == ()
+
+
+def test_an_episode_may_lack_its_final_observation_and_no_more():
+    seen = [np.arange(length)[:, None] + 10.0 * n for n, length in enumerate([3, 3, 4, 2])]
+    whole = create(seen, Box(0, 99, (1,), float))
+    with pytest.raises(OffbeatError, match="episode 3 has 2 observations"):
+        load_dataset(whole)
+    dataset = load_dataset(whole.filter_episodes(lambda episode: episode.id < 3), warn=False)
+    after = dataset[:]["next"]
+    assert after["observation"][:, 0].tolist() == [1, 2, 2, 11, 12, 21, 22, 23]
+    assert after["observed"][:, 0].tolist() == [1, 1, 0, 1, 1, 1, 1, 1]
+    assert after["terminated"][:, 0].tolist() == [0, 0, 1, 0, 0, 0, 0, 0]
+    assert after["truncated"][:, 0].tolist() == [0, 0, 0, 0, 1, 0, 0, 1]
+    assert dataset.notes == ["Episodes that lack their final observation: 0, 1."]
