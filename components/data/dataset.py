@@ -129,7 +129,7 @@ class OfflineDataset(D4RLExperienceReplay):
         is_searched = answer == "cut" or (answer is None and not self._is_simulated)
         found = self._bad_cells(transitions) if is_searched else []
         codes = bad_cells.codes_among(found) if answer is None else []
-        missing = [*log.missing, *bad_cells.as_missing(codes, self.source_rows, self._successor_row)]
+        log.missing += bad_cells.as_missing(codes, self.source_rows, self._successor_row)
         lost = log.spoiled_steps
         if cut := found if answer == "cut" else codes:
             kept = bad_cells.cut_at(transitions, cut)
@@ -142,7 +142,7 @@ class OfflineDataset(D4RLExperienceReplay):
                 found, lost = self._bad_cells(transitions), lost + count
         self._outliers = [] if answer else found
         try:
-            self.notes += describe_missing(missing, lost, rows)
+            self.notes += describe_missing(log.missing, lost, rows)
         except DataError as error:
             fix = " If such values are real, set data.outliers=keep." if codes else ""
             raise DataError(f"{self.source.path or self.source.name}: {error}{fix}") from None

@@ -124,8 +124,10 @@ def compute_rewards(log: Log, reward: Reward, readers: Readers) -> StepValues:
     return values
 
 
-def vector_readers(log: Log) -> Readers:
-    """Name the columns of a log that came from no table: obs_0, action_0, next_obs_0, reward."""
+def with_reward(log: Log, reward: Reward | None) -> Log:
+    """Apply any `reward` to a log that is no table's, as of obs_0, action_0 and reward."""
+    if reward is None:
+        return log
     columns, readers = log.columns, {"reward": lambda: log.columns["rewards"].astype(float)}
     for key, prefix in (
         ("observations", "obs"),
@@ -134,7 +136,8 @@ def vector_readers(log: Log) -> Readers:
     ):
         for index, column in enumerate(columns[key].T if key in columns else ()):
             readers[f"{prefix}_{index}"] = partial(column.astype, float)
-    return readers
+    compute_rewards(log, reward, readers)
+    return log
 
 
 def _evaluate(formula: str, values: StepValues) -> Any:

@@ -47,12 +47,14 @@ def profile_dataset(
     dataset: OfflineDataset,
     reference: tuple[float, float] | None = None,
     spaces: Spaces | None = None,
+    has_reward: bool = True,
 ) -> dict[str, Any]:
     """Return the summary of a dataset that `offbeat inspect --json` prints.
 
     Args:
         reference: the returns that score 0 and 100. Without them, quality has no scale.
         spaces: a simulator's action limits; by default, the logged range.
+        has_reward: if false, the rewards are placeholders, and what rests on them is None.
 
     Example:
         >>> from offbeat.components import load_dataset, record
@@ -74,7 +76,7 @@ def profile_dataset(
     (reward,) = _column_statistics(logged["next", "reward"].numpy(), ["reward"], "")
     quality = _quality(Episodes.of(logged, spaces.step_limit), reference)
     coverage = measures.action_coverage(logged, scalers)
-    method, reason = measures.suggest(quality["score"], coverage)
+    method, reason = measures.suggest(quality["score"] if has_reward else None, coverage)
     terminated = int(episodes.terminated.sum())
     return {
         "source": {
@@ -89,21 +91,21 @@ def profile_dataset(
             "terminated": terminated,
             "truncated": len(episodes.lengths) - terminated,
         },
-        "returns": _summary(episodes.returns),
+        "returns": _summary(episodes.returns) if has_reward else None,
         "lengths": _summary(episodes.lengths),
         "observations": observations,
         "actions": actions,
-        "reward": reward,
+        "reward": reward if has_reward else None,
         "constant_columns": [
             column["name"]
-            for column in (*observations, *actions, reward)
+            for column in (*observations, *actions, *([reward] if has_reward else []))
             if column["min"] == column["max"]
         ],
         "jumps": _source_rows(dataset, find_jumps(dataset)),
         "breaks": _source_rows(dataset, find_breaks(dataset)),
         "notes": dataset.notes,
         "questions": dataset.questions,
-        "quality": quality,
+        "quality": quality if has_reward else None,
         "coverage": {
             "actions": coverage,
             "state_dimensions": measures.state_dimensions(logged, scalers),

@@ -30,6 +30,8 @@ def draw_profile(dataset: OfflineDataset, profile: dict[str, Any], path: Path) -
         shown = np.arange(0, len(episodes.returns), len(episodes.returns) // 5000 + 1)
         order.plot(shown, episodes.returns[shown], ".", markersize=3)
         order.set(xlabel="episode, in order", ylabel="return")
+        for axes in (returns, order):
+            axes.set_visible(profile["returns"] is not None)
         _draw_actions(actions, dataset[:]["action"].numpy(), profile["actions"])
 
 

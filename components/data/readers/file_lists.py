@@ -97,7 +97,7 @@ def join_logs(logs: Mapping[str, Log]) -> Log:
         columns=columns,
         last_steps=np.concatenate([np.asarray(log.last_steps) for log in parts]),
         dropped={reason: sum(log.dropped.get(reason, 0) for log in parts) for reason in reasons},
-        notes=[f"The files are, in order: {format_items(list(logs))}.", *_notes(logs)],
+        notes=[f"The files or sheets are, in order: {format_items(list(logs))}.", *_notes(logs)],
         missing=[cells for log in parts for cells in log.missing],
         spoiled_steps=sum(log.spoiled_steps for log in parts),
     )

@@ -9,7 +9,6 @@ import pyarrow.compute as pc
 
 from offbeat.components.data.log import format_rows, quote
 from offbeat.components.data.readers.layout import Roles, natural_key
-from offbeat.components.data.readers.reading import Reading
 from offbeat.components.data.readers.table import Table
 from offbeat.components.data.readers.times import has_clock, has_dates, read_times
 from offbeat.components.errors import DataError, MissingColumnError
@@ -21,18 +20,23 @@ TRIAL_ROWS = 20_000
 JUMP = 4.0  # times the usual change of the observations
 
 
-def find_times(table: Table, roles: Roles, reading: Reading) -> np.ndarray | None:
-    """Return each row's step or time. An unused column of even times becomes `roles["step"]`."""
+def find_times(
+    table: Table, roles: Roles, time_format: str | None, is_needed: bool
+) -> np.ndarray | None:
+    """Return each row's step or time. An unused column of even times becomes `roles["step"]`.
+
+    Args:
+        is_needed: nothing else says which rows follow each other.
+    """
     if roles["step"]:
-        return read_times(table, roles["step"], reading.time_format)
-    if reading.layout.step is not None:
+        return read_times(table, roles["step"], time_format)
+    if "step" in roles["given"] or roles["library"]:
         return None
-    is_needed = not roles["episode"] and reading.layout.episode is None
     for names in _time_columns(table, roles, with_numbers=is_needed):
         try:
-            times = read_times(table, names, reading.time_format)
+            times = read_times(table, names, time_format)
         except DataError:
-            if is_needed or reading.time_format:
+            if is_needed or time_format:
                 raise
             continue
         if _is_a_clock(times) if is_needed else _paces(times, label_episodes(table, roles, None)):
@@ -143,7 +147,7 @@ def split_recording(table: Table, roles: Roles, times: np.ndarray | None) -> np.
 
 
 def _has_ends(table: Table, roles: Roles) -> bool:
-    flags = [*roles["terminated"], *roles["truncated"]]
+    flags = [*roles["terminated"], *roles["truncated"], *roles["ends"]]
     return bool(roles["next_observations"]) or any(table.flags(x, True).any() for x in flags)
 
 
@@ -198,5 +202,3 @@ def _typical_change(observations: np.ndarray, rows: np.ndarray, others: np.ndarr
     """Return each column's mean absolute change between two sets of rows."""
     changes = np.abs(observations[rows] - observations[others])
     return np.asarray(np.nansum(changes, 0) / max(1, len(rows)))
-
-

@@ -7,9 +7,11 @@ import numpy as np
 from offbeat.components.data.columns import VECTORS
 from offbeat.components.data.log import Log, format_items, format_rows
 from offbeat.components.data.missing import MISSING
+from offbeat.components.data.readers.end_flags import apply_end_flags
 from offbeat.components.data.readers.layout import Roles
 from offbeat.components.data.readers.reading import Reading, Reward
 from offbeat.components.data.readers.recordings import find_times, label_episodes, split_recording
+from offbeat.components.data.readers.role_checks import check_roles
 from offbeat.components.data.readers.row_values import note_missing, read_values
 from offbeat.components.data.readers.table import Table
 from offbeat.components.data.reward_formula import compute_rewards
@@ -23,8 +25,8 @@ def read_episodes(table: Table, roles: Roles, reading: Reading) -> Log:
     numeric = ("observations", "actions", "reward", "next_observations")
     table.expect_numbers([name for role in numeric for name in roles[role]])
     roles = _with_reward(roles, reading)
-    times = find_times(table, roles, reading)
-    is_told = bool(roles["episode"]) or reading.layout.episode is not None
+    is_told = bool(roles["episode"] or roles["starts"]) or "episode" in roles["given"]
+    times = find_times(table, roles, reading.time_format, is_needed=not is_told)
     episode = (label_episodes if is_told else split_recording)(table, roles, times)
     step = np.arange(len(episode)) if times is None else times
     is_unplaced = (episode < 0) | np.isnan(step)
@@ -34,6 +36,8 @@ def read_episodes(table: Table, roles: Roles, reading: Reading) -> Log:
     _note_unplaced(log, table, roles, is_unplaced, times)
 
     same_episode = np.diff(episode) == 0
+    apply_end_flags(log, table, roles, order, np.append(~same_episode, True))
+    check_roles(table, roles, log.columns, order, np.append(~same_episode, True))
     repeats = np.diff(step) == 0 if roles["step"] else _find_duplicates(log, table, roles, episode)
     selected = _drop_duplicates(log, roles, repeats & same_episode)
     episode, step = episode[selected], step[selected]
@@ -49,8 +53,9 @@ def read_episodes(table: Table, roles: Roles, reading: Reading) -> Log:
         used = _compute_rewards(log, table, roles, reading.reward)
         unused = [name for name in unused if name not in used]
     del log.columns["closing"]
-    unused_note = [f"Columns that are not used: {format_items(unused)}."] if unused else []
-    log.notes[:0] = [*table.notes, *unused_note]
+    log.notes += table.notes
+    if unused:
+        log.notes.append(f"Columns that are not used: {format_items(unused)}.")
     return log
 
 
@@ -119,7 +124,8 @@ def _find_duplicates(log: Log, table: Table, roles: Roles, episode: np.ndarray) 
 
     Frequent repeats are taken for a system at rest, and none is marked.
     """
-    repeats, columns = np.diff(episode) == 0, log.columns
+    columns = log.columns
+    repeats = (np.diff(episode) == 0) & (not roles["library"])  # a library stores no step twice
     for name in columns.keys() - {"rows"}:
         equal = columns[name][1:] == columns[name][:-1]
         repeats &= equal.all(1) if equal.ndim > 1 else equal

@@ -3,32 +3,32 @@
 import difflib
 import hashlib
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet
 
 from offbeat.components.data import MINARI
-from offbeat.components.data.columns import Columns, check_rows, require_room
-from offbeat.components.data.log import Log
-from offbeat.components.data.readers.arrays import read_arrays
-from offbeat.components.data.readers.benchmarks import is_neorl, read_d4rl, read_neorl
-from offbeat.components.data.readers.csv_file import PACKED, read_csv
+from offbeat.components.data.columns import Columns
+from offbeat.components.data.log import Log, format_items
+from offbeat.components.data.readers import file_lists
+from offbeat.components.data.readers.csv_file import read_csv
 from offbeat.components.data.readers.download import catalogue, checksum, fetch
 from offbeat.components.data.readers.hdf5 import arrays_in, open_hdf5, reads_other_files, replica_of
-from offbeat.components.data.readers.layout import DEFAULTS, Layout
+from offbeat.components.data.readers.in_memory import read_in_memory
+from offbeat.components.data.readers.layout import Layout
 from offbeat.components.data.readers.npz import read_npz
+from offbeat.components.data.readers.parquet import read_parquet
+from offbeat.components.data.readers.reading import Reading
 from offbeat.components.data.readers.sequencing import read_episodes
+from offbeat.components.data.readers.workbook import WORKBOOKS, read_workbook
+from offbeat.components.data.reward_formula import with_reward
 from offbeat.components.errors import DataError, SettingError
 from offbeat.components.files import sha256
 
-TEXT = {".csv", ".tsv", ".txt"}
-SPREADSHEETS = {".xlsx", ".xls", ".ods"}
 KINDS = {
     "d4rl": "the published D4RL file",
     "neorl": "the published NeoRL file",
@@ -50,7 +50,7 @@ class Source:
     task: str | None = None  # known for published files, replicas and Minari's datasets
     layout: Layout = field(default_factory=Layout)
     linked: str = ""  # the hash of the data, where an HDF5 file takes some from other files
-    repairs: tuple[str, ...] = ()  # the repairs that changed the data, as key=value
+    repairs: tuple[str, ...] = ()  # the other settings that changed the data, as key=value
 
     def __str__(self) -> str:
         return f"{self.name} ({KINDS[self.kind].format(task=self.task)})"
@@ -64,30 +64,68 @@ class Source:
         return self.sha256
 
 
-def read_source(source: Any, layout: Layout) -> tuple[Log, Source]:
-    """Read a dataset name, a path or in-memory arrays, and return the rows with their origin."""
+def read_source(source: Any, reading: Reading) -> tuple[Log, Source]:
+    """Read a dataset name, files or in-memory arrays, and return the rows with their origin."""
+    log, origin = _read(source, reading)
+    if reading.reward is not None:
+        rewards = _hash_columns({"rewards": log.columns["rewards"]})
+        formula = reading.reward if isinstance(reading.reward, str) else rewards
+        # With other rewards, it is no longer the benchmark that published scores are for.
+        kind = "arrays" if origin.kind == "arrays" else "file"
+        origin = replace(origin, repairs=(f"reward={formula}",), kind=kind, task=None)
+    if reading.time_format:
+        origin = replace(origin, repairs=(*origin.repairs, f"time_format={reading.time_format}"))
+    return log, origin
+
+
+def _read(source: Any, reading: Reading) -> tuple[Log, Source]:
+    if any(kind.__name__ == "MinariDataset" for kind in type(source).__mro__):
+        return _read_minari(source, reading)
+    if file_lists.is_file_list(source):
+        return _read_files(source, reading)
     if not isinstance(source, str | os.PathLike):
         with _prefix_errors("the arrays"):
-            log = _read_in_memory(source, layout)
+            log = read_in_memory(source, reading)
         return log, Source("dictionary", "arrays", _hash_columns(log.columns))
     if isinstance(source, str) and source.startswith(MINARI):
-        return _read_minari(source.removeprefix(MINARI), layout)
+        return _read_minari(source.removeprefix(MINARI), reading)
     path = fetch(source) if isinstance(source, str) and source in catalogue() else _locate(source)
-    if path.is_dir() and (path / "data" / "metadata.json").is_file():
-        return _read_minari(str(path.resolve()), layout)
-    if not path.is_file():
-        hint = (
-            " It is a folder, and not a Minari dataset's. Name one file." if path.is_dir() else ""
-        )
-        raise DataError(f"{path}: there is no such file.{hint}")
-    if (table := _read_table(path, layout)) is not None:
-        return table, replace(_identify(path), layout=layout)
+    if file_lists.is_minari_folder(path):
+        return _read_minari(str(path.resolve()), reading)
+    return _read_file(path, reading) if path.is_file() else _read_files(path, reading)
+
+
+def _read_files(source: Any, reading: Reading) -> tuple[Log, Source]:
+    """Read a folder, a glob or a list. A file that is a copy of another is left out."""
+    files = file_lists.find_files(source)
+    if len(files) == 1:
+        return _read_file(files[0], reading)
+    folder = Path(os.path.commonpath([file.absolute() for file in files]))
+    logs, first_names, copies = dict[str, Log](), dict[str, str](), []
+    for file in files:
+        log, origin = _read_file(file, reading)
+        name = str(file.absolute().relative_to(folder))
+        if first_names.setdefault(origin.sha256 + origin.linked, name) == name:
+            logs[name] = log
+        else:
+            copies.append(name)
+    with _prefix_errors(folder):
+        log = file_lists.join_logs(logs)
+    if copies:
+        log.notes.append(f"Copies of other files are left out: {format_items(copies)}.")
+    digest = hashlib.sha256(" ".join(first_names).encode()).hexdigest()
+    return log, Source(folder.name, "file", digest, folder, layout=reading.layout)
+
+
+def _read_file(path: Path, reading: Reading) -> tuple[Log, Source]:
+    if (table := _read_table(path, reading)) is not None:
+        return table, replace(_identify(path), layout=reading.layout)
     with open_hdf5(path) as file:
         task, arrays = replica_of(path, file), arrays_in(file)
         with _prefix_errors(path):
-            log = _read_mapping(arrays, layout)
+            log = read_in_memory(arrays, reading)
         linked = _hash_columns(log.columns) if reads_other_files(file) else ""
-    return log, replace(_identify(path, task), layout=layout, linked=linked)
+    return log, replace(_identify(path, task), layout=reading.layout, linked=linked)
 
 
 @contextmanager
@@ -95,84 +133,53 @@ def _prefix_errors(origin: object) -> Iterator[None]:
     try:
         yield
     except DataError as error:
-        raise DataError(f"{origin}: {error}") from None
+        error.args = (f"{origin}: {error}",)
+        raise
 
 
-def _read_table(path: Path, layout: Layout) -> Log | None:
-    """Read a CSV, Parquet or NPZ file by its suffix. Return None for any other, taken for HDF5."""
-    suffix = path.suffix.lower()
-    if suffix in SPREADSHEETS:
-        raise DataError(f"{path} is a spreadsheet. Save its table as CSV.")
-    if suffix in TEXT or (Path(path.stem).suffix.lower() in TEXT and suffix in PACKED):
-        with _prefix_errors(path):
-            return read_episodes(*read_csv(path, layout))
-    if suffix in (".parquet", ".pq"):
-        with _prefix_errors(path):
-            return _read_in_memory(_read_parquet(path), layout)
-    if suffix == ".npz":
-        arrays = read_npz(path)
-        with _prefix_errors(path):
-            return _read_mapping(arrays, layout)
-    return None
+def _read_table(path: Path, reading: Reading) -> Log | None:
+    """Read a file by its suffix. Return None for an unknown one, which is taken for HDF5."""
+    suffix = file_lists.suffix_of(path)
+    arrays = read_npz(path) if suffix == ".npz" else None
+    with _prefix_errors(path):
+        if suffix in file_lists.TEXT:
+            return read_episodes(*read_csv(path, reading.layout), reading)
+        if suffix in WORKBOOKS:
+            return _read_sheets(path, reading)
+        if suffix in file_lists.PARQUET:
+            return read_in_memory(read_parquet(path), reading)
+        return None if arrays is None else read_in_memory(arrays, reading)
 
 
-def _read_parquet(path: Path) -> pa.Table:
-    try:
-        with pyarrow.parquet.ParquetFile(path) as file:
-            check_rows(file.metadata.num_rows)
-            groups = map(file.metadata.row_group, range(file.num_row_groups))
-            chunks = [group.column(i) for group in groups for i in range(group.num_columns)]
-            # A column of lists has more values than rows.
-            require_room(
-                sum(24 * chunk.num_values + chunk.total_uncompressed_size for chunk in chunks)
-            )
-            return file.read()
-    except pa.ArrowException as error:
-        raise DataError(f"it is damaged, or is not a Parquet file ({error}).") from None
+def _read_sheets(path: Path, reading: Reading) -> Log:
+    logs = {}
+    for name, table, roles in read_workbook(path, reading.layout):
+        with _prefix_errors(f"sheet '{name}'"):
+            logs[name] = read_episodes(table, roles, reading)
+    return file_lists.join_logs(logs)
 
 
-def _read_in_memory(source: Any, layout: Layout) -> Log:
-    if isinstance(source, Mapping):
-        return _read_mapping(source, layout)
-    if hasattr(source, "items"):  # a pandas frame, whose index may hold the episode and the step
-        levels = [name for name in source.index.names if name and name not in source.columns]
-        return read_episodes(*read_arrays(source.reset_index(levels).items(), layout))
-    if hasattr(source, "__arrow_c_stream__"):
-        table = pa.table(source)
-        columns = zip(table.column_names, table.columns, strict=True)
-        return read_episodes(*read_arrays(columns, layout))
-    raise DataError(f"a {type(source).__name__} has no named columns. Give a dictionary of arrays.")
-
-
-def _read_mapping(arrays: Mapping[str, Any], layout: Layout) -> Log:
-    if layout == Layout():
-        if is_neorl(arrays):
-            return read_neorl(arrays)
-        if "observations" in arrays and not _is_table(arrays):
-            return read_d4rl(arrays)
-    return read_episodes(*read_arrays(arrays.items(), layout))
-
-
-def _is_table(arrays: Mapping[str, Any]) -> bool:
-    """Return whether the arrays include a column that the D4RL reader would wrongly ignore."""
-    table_only = (*DEFAULTS["episode"], *(["terminated"] if "terminals" not in arrays else []))
-    return any(str(name).lower() in table_only for name in arrays)
-
-
-def _read_minari(name: str, layout: Layout) -> tuple[Log, Source]:
+def _read_minari(source: Any, reading: Reading) -> tuple[Log, Source]:
+    """Read a Minari dataset, given by its id, by its absolute path or as an object."""
     from offbeat.components.data.readers import minari_store  # it needs an extra
 
-    if layout != Layout():
+    if reading.layout != Layout():
         raise SettingError("A Minari dataset has no columns to name. Leave data.columns alone.")
-    minari_store.fetch_minari(name)
-    with minari_store.open_minari(name) as dataset, _prefix_errors(name):
+    if isinstance(source, str):
+        minari_store.fetch_minari(source)
+        name = source
+        opened: AbstractContextManager[Any] = minari_store.open_minari(source)
+    else:
+        name, opened = str(Path(source.storage.data_path).resolve().parent), nullcontext(source)
+    with opened as dataset, _prefix_errors(name):
         log, folder = minari_store.read_minari(dataset), minari_store.data_folder(name).parent
+        log = with_reward(log, reading.reward)
     return log, Source(dataset.id, "minari", _hash_columns(log.columns), folder, MINARI + name)
 
 
 def _locate(source: str | os.PathLike[str]) -> Path:
     path = Path(source).expanduser()
-    if isinstance(source, str) and not path.exists():
+    if isinstance(source, str) and not path.exists() and not file_lists.is_glob(source):
         close = difflib.get_close_matches(source.lower(), catalogue(), n=1)
         hint = f" Did you mean {close[0]}?" if close else ""
         hint = (

@@ -44,6 +44,11 @@ def read_times(table: Table, names: Sequence[str], time_format: str | None = Non
     Two columns are a date and a time of day.
     """
     if len(names) > 1:
+        if not any(has_dates(table.column(name)) for name in names):
+            raise DataError(
+                f"columns {' and '.join(names)} are not a date and a time of day. Choose one with "
+                "data.columns.step=NAME."
+            )
         dates, clocks = sorted(names, key=lambda name: not has_dates(table.column(name)))
         seconds = _seconds(table, dates, time_format) + _seconds(table, clocks, None)
     else:
@@ -118,7 +123,9 @@ def _date_seconds(
         problem = f"does not fit {time_format}" if time_format else "is not a date like the others"
         fix = "Mend it, or say how it is written, as in data.time_format=%d/%m/%Y."
         table.refuse(name, failed, f"which {problem}. {fix}")
-    whole = [(key, x) for (key, x), y in zip(readings.items(), failures, strict=True) if not y.any()]
+    whole = [
+        (key, x) for (key, x), y in zip(readings.items(), failures, strict=True) if not y.any()
+    ]
     (chosen, seconds), (other, other_seconds) = whole[0], whole[-1]
     if np.ptp((seconds - other_seconds)[~is_blank]):  # within one day, the order does not matter
         settings = (f"data.time_format={key.replace(' ', '/')}" for key in (chosen, other))

@@ -58,7 +58,9 @@ def _rows_as_headers(rows: Sequence[Sequence[Any]]) -> Iterator[Header]:
 def _column(cells: list[Any]) -> pa.ChunkedArray:
     """Return numbers as they are. Any other column becomes text, which is read as a CSV's is."""
     if all(cell == "" or type(cell) in (int, float) for cell in cells):
-        return pa.chunked_array([[None if cell == "" else float(cell) for cell in cells]], "float64")
+        return pa.chunked_array(
+            [[None if cell == "" else float(cell) for cell in cells]], "float64"
+        )
     return pa.chunked_array([list(map(_text, cells))], "string")
 
 

@@ -75,9 +75,9 @@ def test_time_outs_in_d4rls_layout_can_be_made_terminal():
     [
         ("reward", 105, -999999, [105]),
         ("action_0", 105, 9, [105]),
-        ("obs_0", 105, -9999, [104, 105]),
-        ("obs_0", 100, 9999, [100]),  # an episode's first
-        ("obs_0", 119, 9999, [118]),  # its final observation
+        ("obs_0", 105, -8765, [104, 105]),
+        ("obs_0", 100, 8765, [100]),  # an episode's first
+        ("obs_0", 119, 8765, [118]),  # its final observation
     ],
 )
 def test_an_outlier_is_named_and_can_be_kept_or_cut(column, row, value, lost):

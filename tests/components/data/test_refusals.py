@@ -22,7 +22,7 @@ def changed(name, row, value):
         ({"next_observations": np.zeros((10, 3))}, r"\(10, 3\).*\(10, 2\)"),
         ({"rewards": np.zeros((10, 2))}, r"'rewards' has shape \(10, 2\)"),
         ({"rewards": np.float32(1)}, r"'rewards' has shape \(\)"),
-        ({"observations": np.zeros((10, 2, 2))}, r"'observations' has shape \(10, 2, 2\)"),
+        ({"observations": np.zeros((10, 0))}, r"'observations' has shape \(10, 0\)"),
         ({"terminals": np.array([b"no"] * 10)}, "'terminals' holds .* where numbers"),
         (changed("observations", 7, np.nan), "'observations' holds nan at row 7"),
         (changed("next_observations", 9, -np.inf), "'next_observations' holds -inf at row 9"),
@@ -55,7 +55,7 @@ def test_bad_files_are_named(tmp_path):
         with pytest.raises(OffbeatError, match=r"logs\.hdf5 is not an HDF5 file"):
             load_dataset(str(path))
     with pytest.raises(OffbeatError, match="no such file"):
-        load_dataset(tmp_path)
+        load_dataset(tmp_path / "missing.hdf5")
     with pytest.raises(OffbeatError, match="Did you mean hopper-medium-v2"):
         load_dataset("hopper_medium")
 

@@ -80,6 +80,10 @@ SAVED = {
     "times as steps": lines(HEADER, *(f"{r[:2]}2024-03-01 10:0{r[2]}:00{r[3:]}" for r in ROWS)),
     "NumPy's header": "# " + CLEAN,
     "quoted names": lines(", ".join(f'"{name}"' for name in HEADER.split(",")), *ROWS),
+    "a footer": CLEAN + "Exported by the historian\n",
+    "a last row that was cut short": CLEAN + "1,3,2503",
+    "a row of units": lines(HEADER, ",s,m3/h,-,%,EUR,", *ROWS),
+    "labels in two cases": lines(HEADER, *(k + r[1:] for k, r in zip("Aaabbb", ROWS, strict=True))),
     "a repeated row": lines(HEADER, *ROWS, ROWS[1]),
 }
 
@@ -130,7 +134,7 @@ def test_other_names_are_mapped_and_remembered():
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16"])
-@pytest.mark.parametrize("name", ["Temp (°C)", "Température", "Füllstand", "Cost €", "µ"])
+@pytest.mark.parametrize("name", ["Temp (°C)", "Température", "Füllstand", "Cost €", "µ", "m³/h"])
 @pytest.mark.parametrize("repeats", [1, 300])
 def test_a_name_survives_its_encoding(name, encoding, repeats):
     content = EUROPEAN.replace("obs_2", name) + repeats * EUROPEAN.partition("\n")[2]
@@ -229,7 +233,7 @@ def test_a_last_row_may_lack_its_stored_successor():
 def test_a_flag_ends_an_episode_whose_name_goes_on():
     dataset = load(re.sub(r"(?m)^1,", "0,", CLEAN), step=[])
     assert_same(dataset, load())
-    assert "a new one begins after row 4" in dataset.notes[-1]
+    assert "a new one begins after row 4" in dataset.notes[0]
 
 
 def test_done_is_understood_only_beside_truncated():
@@ -242,30 +246,25 @@ def test_done_is_understood_only_beside_truncated():
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (CLEAN.replace("0.75", "broken"), "row 3, column 'obs_2' holds 'broken'"),
-        ("Title\n\n" + CLEAN.replace("\n1,0", "\n\n,\n1,0").replace("1.25", "x"), "row 10, column"),
-        (CLEAN.replace("0.75", ""), "row 3, column 'obs_2' is empty"),
-        (CLEAN.replace("0.75", "NaN"), "row 3, column 'obs_2' is empty"),
-        (CLEAN.replace("0.75", "inf"), "row 3, column 'obs_2' holds 'inf'"),
-        (CLEAN.replace("0.75", "1e300"), "row 3, column 'obs_2' .* float32"),
+        (CLEAN.replace("0.75", "broken"), "'obs_2' lacks a reading: row 3 holds 'broken'"),
+        ("Title\n\n" + CLEAN.replace("\n1,0", "\n\n,\n1,0").replace("1.25", "x"), "row 10 holds"),
         (CLEAN.replace("0.75", "75%"), "row 3, column 'obs_2' holds '75%'"),
-        (CLEAN.replace(",20,2,", ",,,"), "row 3, column 'action_0' is empty"),
         (CLEAN.replace("0.75", "0,75"), "row 3 has 8 cells, and the header has 7"),
-        (CLEAN + "Exported by the historian\n", "row 8 has 1 cells"),
+        (CLEAN.replace("\n1,0", "\nA new shift\n1,0"), "row 5 has 1 cells"),
+        (lines(*ROWS), "no header: row 1 holds values"),
         (CLEAN.replace("true", "maybe"), "row 4, column 'terminated' holds 'maybe'"),
         (CLEAN.replace("true", "2"), "row 4, column 'terminated' holds '2'"),
         (CLEAN.replace("true", ""), "row 4, column 'terminated' is empty"),
-        (CLEAN.replace("\n1,1,", "\n,1,"), "row 6, column 'episode' is empty"),
+        (re.sub(r"\n\d,([12])", r"\n,\1", CLEAN), "'episode' lacks 4 readings: row 3 is empty"),
         (EUROPEAN.replace("0,75", "0.75"), "row 3, column 'obs_2' holds '0.75'.* -1234,5"),
         (re.sub(r";(\d)0;", r";1.0\g<1>0;", EUROPEAN), "row 2, column 'action_0' .* or thousands"),
         ("episode\tobs\taction\treward\n0\t950\t1\t1\n0\t1.250\t1\t1", "row 3, .* or thousands"),
         (CLEAN.replace("action_0", "action").replace("step", "action_p"), "not clear whether"),
         (CLEAN.replace("obs_10", "obs_2_next"), "not clear whether column 'obs_2_next'"),
-        (lines(HEADER, *(f"{r[:2]}10:0{r[2]}:00{r[3:]}" for r in ROWS)), "2024-12-31 23:59:00"),
         (CLEAN.replace("\n0,1,", "\n0,0,"), "rows 2 and 3 .* differ in column 'obs_2'"),
         (re.sub(r"\d50(\d)", r"100000000\1", CLEAN), "'obs_10' .* Subtract an offset"),
         (CLEAN.replace("reward", "profit"), "'reward' is missing.*data.columns.reward=.*profit"),
-        (CLEAN.replace("episode", "batch"), "'episode' is missing"),
+        (lines("obs,action,reward", "1,0,0", "2,0,0"), "'episode' is missing.*episode=\\[]"),
         (CLEAN.replace("obs_10", "OBS_2"), "more than one column"),
         (CLEAN.replace("terminated", "done"), "data.columns.terminated=done"),
         (CLEAN.replace("step", "next_obs_2"), "no 'next_obs_10'"),
@@ -287,10 +286,9 @@ def test_other_sources_that_cannot_be_used_are_named():
         Path(name).write_text("?")
     for source, columns, message in [
         (table | {"reward": [0]}, {}, "'reward' has 1 rows, and 'episode' has 2"),
-        (table | {"obs": [1, None]}, {}, "row 1, column 'obs' is empty"),
+        (table | {"obs": [1, None]}, {}, "'obs' lacks a reading: row 1"),
         (table | {"obs": [[1], [2, 3]]}, {}, "'obs' cannot be used: row 1 has 2 values"),
-        (table | {"obs": np.ma.masked_equal([1, -999], -999)}, {}, "row 1, column 'obs' is empty"),
-        (table | {"obs": np.zeros((2, 3, 3))}, {}, r"shape \(2, 3, 3\)"),
+        (table | {"obs": np.ma.masked_equal([1, -999], -999)}, {}, "'obs' lacks a reading"),
         ("cut.csv.gz", {}, "cut off"),
         (table, {"actions": "obs", "observations": "obs"}, "'obs' is given 2 times"),
         (table, {"rewards": "reward"}, "roles .* not rewards"),
@@ -298,7 +296,7 @@ def test_other_sources_that_cannot_be_used_are_named():
         ("objects.npz", {}, "not an .npz file of plain arrays"),
         ("a.npz", {}, "not an .npz file"),
         ("a.parquet", {}, "not a Parquet file"),
-        ("a.xlsx", {}, "Save its table as CSV"),
+        ("a.xlsx", {}, "is not a workbook"),
         ("a.json", {}, "must end in .csv"),
     ]:
         with pytest.raises(OffbeatError, match=message):
