@@ -34,7 +34,7 @@ def apply_end_flags(
     if roles["observed"] and "observed" in columns:
         _restore_observed(log, table, roles, order)
     is_told = roles["terminated"] or roles["truncated"] or "terminated" in roles["given"]
-    if library.unexplained_ends == "by length" and not is_told:
+    if library.unexplained_ends == "by length" and roles["starts"] and not is_told:
         _terminate_short_episodes(log, is_last | columns["timeouts"])
 
 

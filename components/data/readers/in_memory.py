@@ -13,7 +13,7 @@ from offbeat.components.data.readers.layout import DEFAULTS, START_NAMES, Layout
 from offbeat.components.data.readers.libraries import Library, recognise
 from offbeat.components.data.readers.nesting import shape_of_columns
 from offbeat.components.data.readers.sequencing import read_episodes
-from offbeat.components.data.readers.unpacking import UNPACKERS
+from offbeat.components.data.readers.unpacking import unpack
 
 LABELS = ("observation_names", "action_names", "observation_shape", "action_shape")
 
@@ -29,8 +29,8 @@ def read_in_memory(source: Any, layout: Layout) -> Log:
         if _is_d4rl(by_name, library):
             return read_d4rl(by_name)
     arrays = load_arrays(arrays)
-    if library and library.name in UNPACKERS and not is_frame:
-        arrays = list(UNPACKERS[library.name](dict(arrays)).items())
+    if library and not is_frame:
+        arrays = unpack(arrays, library)
     table, roles = read_arrays(arrays, layout)
     log = read_episodes(table, roles)
 

@@ -112,13 +112,16 @@ class Layout:
         if (library := recognise(header)) is None:
             return self._resolve(header, None)
         roles = self._resolve(header, library)
+        if library.unexplained_ends != "ask":
+            return roles
         # A table that needs nothing from the library only happens to share its names.
         with suppress(DataError):
             plain = self._resolve(header, None)
+            essentials = {*REQUIRED_ROLES, *END_ROLES}
+            if plain["episode"]:
+                essentials.remove("truncated")  # the episodes' names already tell their ends
             is_whole = plain["episode"] or self._is_given("episode")
-            essentials = (*REQUIRED_ROLES, *END_ROLES)
-            agrees = all(plain[role] == roles[role] for role in essentials)
-            if is_whole and agrees and library.unexplained_ends != "by length":
+            if is_whole and all(plain[role] == roles[role] for role in essentials):
                 return plain
         return roles
 

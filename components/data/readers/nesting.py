@@ -25,8 +25,8 @@ def join_group(arrays: Mapping[str, Any], name: str) -> tuple[Any, Shape | None]
     for path, part in parts.items():
         if not part.ndim or part.shape[:1] != parts[first].shape[:1]:
             raise DataError(
-                f"column '{path}' has shape {part.shape}, and '{first}' has {parts[first].shape}. "
-                "Give each one row for each step."
+                f"column '{path}' has shape {part.shape}. Give every entry of '{name}' one row "
+                "for each step."
             )
     flat = [part.reshape(len(part), math.prod(part.shape[1:])) for part in parts.values()]
     shapes = {path.removeprefix(f"{name}/"): part.shape[1:] for path, part in parts.items()}
@@ -47,10 +47,8 @@ def shape_of_columns(
     if [column for path in paths for column in column_names(path, arrays[path])] != list(columns):
         return None
     shapes = {path: getattr(arrays[path], "shape", ())[1:] for path in paths}
-    for group in [
-        *([choice] if isinstance(choice, str) else choice or []),
-        *DEFAULTS["observations"],
-    ]:
+    chosen = [choice] if isinstance(choice, str | int) else choice or []
+    for group in [*chosen, *DEFAULTS["observations"]]:
         if set(_members(arrays, str(group))) == set(paths):
             return nest({path.removeprefix(f"{group}/"): shapes[path] for path in paths})
     return unless_vector(shapes[paths[0]]) if len(paths) == 1 else None

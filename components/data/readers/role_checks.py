@@ -111,9 +111,9 @@ def _leading_columns(now: np.ndarray, after: np.ndarray) -> list[tuple[int, int]
     for start in range(0, len(now), BLOCK_STEPS):
         rows = slice(start, start + BLOCK_STEPS)
         by_content = {values.tobytes(): index for index, values in enumerate(now[rows].T)}
-        for follower in np.flatnonzero(moves[rows].any(0)):
+        for follower in np.flatnonzero(moves[rows].any(0)).tolist():
             if (leader := by_content.get(after[rows, follower].tobytes())) is not None:
-                candidates.add((leader, int(follower)))
+                candidates.add((leader, follower))
     pairs = []
     for leader, follower in sorted(candidates):
         agrees, changes = now[:, leader] == after[:, follower], moves[:, follower]
@@ -168,7 +168,7 @@ def _check_unused_flag(
         elif not (timeouts[flag].all() and roles["truncated"]):
             is_known = roles["terminated"] or roles["library"]
             if not (marks_every_end and is_known):
-                is_either_kind = timeouts.any() and flag[timeouts].all()
+                is_either_kind = bool(timeouts.any() and flag[timeouts].all())
                 raise DataError(
                     f"column '{name}' is not used, but is true only where episodes end, so "
                     f"terminations may be lost. {_use_as_ends(name, is_either_kind)} {ignore}"

@@ -1,7 +1,7 @@
 """Rearrange other libraries' buffers into one row for each step, in time order.
 
-Each function takes and returns arrays by name, as `load_arrays` gives them. Where it joins
-sequences, it marks the last row of each with the flag `SEQUENCE_END`.
+The arrays are as `load_arrays` gives them. Where sequences are joined, the flag `SEQUENCE_END`
+keeps them apart.
 """
 
 import math
@@ -14,37 +14,49 @@ import pyarrow as pa
 
 from offbeat.components.data.columns import as_array
 from offbeat.components.data.readers.layout import SEQUENCE_END
-from offbeat.components.data.readers.libraries import find_columns
+from offbeat.components.data.readers.libraries import Library, find_columns
 from offbeat.components.errors import DataError
 
 Named = dict[str, Any]
 
 
-def unpack_torchrl(arrays: Named) -> Named:
+def unpack(arrays: list[tuple[str, Any]], library: Library) -> list[tuple[str, Any]]:
+    """Return a library's arrays with one row for each step."""
+    if library.name not in _UNPACKERS:
+        return arrays
+    try:
+        return list(_UNPACKERS[library.name](dict(arrays)).items())
+    except (ValueError, TypeError, IndexError) as error:
+        raise DataError(
+            f"its arrays have the names of {library.name}, but not the shapes ({error})."
+        ) from None
+
+
+def _unpack_torchrl(arrays: Named) -> Named:
     """Flatten batch dimensions, the last of which is time, and leave out padding."""
     batch = _first(arrays, "next.reward").shape
     batch = batch[:-1] if batch[-1:] == (1,) else batch
     if len(batch) < 2:
         return arrays
-    sequences = list(np.arange(math.prod(batch)).reshape(-1, batch[-1]))
+    is_real = ~_is_waiting(arrays, batch)
     if find_columns("collector.mask|mask", list(arrays)):
         mask = _first(arrays, "collector.mask|mask")
         if mask.shape in (batch, (*batch, 1)):
-            is_real = mask.ravel().astype(bool)
-            sequences = [rows[is_real[rows]] for rows in sequences]
+            is_real &= mask.reshape(is_real.shape).astype(bool)
+    sequences = [np.flatnonzero(steps) + row * batch[-1] for row, steps in enumerate(is_real)]
     joined = _join(arrays, batch, sequences)
     if find_columns("collector.traj.ids|traj.ids", list(arrays)):
         del joined[SEQUENCE_END]  # a trajectory may go on in a later batch
     return joined
 
 
-def unpack_stable_baselines3(arrays: Named) -> Named:
+def _unpack_stable_baselines3(arrays: Named) -> Named:
     """Unroll a ring of shape (steps, environments), one environment after another."""
     if not arrays.get("handle_timeout_termination", True):
         arrays.pop("timeouts", None)  # it was never filled, so `dones` includes the time limits
-    if _first(arrays, "actions").ndim < 3:
-        return arrays
-    batch = steps, environments = _first(arrays, "actions").shape[:2]
+    actions = _first(arrays, "actions")
+    batch = actions.shape[: 2 if actions.ndim > 2 else 1]  # one environment's axis may be left out
+    steps, environments = batch[0], math.prod(batch[1:])
     newest = (int(_first(arrays, "pos")) - 1) % steps if "pos" in arrays else None
     order = _oldest_first(_is_written(arrays, batch), newest)
     if arrays.get("full") and not find_columns("next.observations", list(arrays)):
@@ -52,7 +64,7 @@ def unpack_stable_baselines3(arrays: Named) -> Named:
     return _join(arrays, batch, [order * environments + index for index in range(environments)])
 
 
-def unpack_tianshou(arrays: Named) -> Named:
+def _unpack_tianshou(arrays: Named) -> Named:
     """Unroll a buffer's ring, or the rings that a vector buffer keeps end to end."""
     arrays = {name.removeprefix("_meta/"): array for name, array in arrays.items()}
     batch = _first(arrays, "rew").shape[:1]
@@ -66,7 +78,7 @@ def unpack_tianshou(arrays: Named) -> Named:
     return _join(arrays, batch, rings)
 
 
-def unpack_d3rlpy_1(arrays: Named) -> Named:
+def _unpack_d3rlpy_1(arrays: Named) -> Named:
     """Move the rewards of a dump from before d3rlpy 1.1, which stored each a row late.
 
     The last row of an episode then holds only its final observation.
@@ -86,7 +98,7 @@ def unpack_d3rlpy_1(arrays: Named) -> Named:
     return arrays | moved
 
 
-def unpack_d3rlpy_2(arrays: Named) -> Named:
+def _unpack_d3rlpy_2(arrays: Named) -> Named:
     """Join the arrays that each episode has to itself. A tuple of observations becomes a group."""
     parts = takewhile(lambda part: f"observations_0_{part}" in arrays, count())
     stored = {f"observations/{part}": f"observations_{{}}_{part}" for part in parts}
@@ -103,8 +115,6 @@ def unpack_d3rlpy_2(arrays: Named) -> Named:
         joined = {name: np.concatenate(column) for name, column in pieces.items()}
     except KeyError as error:
         raise DataError(f"it has d3rlpy's layout, but lacks the array {error}.") from None
-    except (ValueError, TypeError) as error:
-        raise DataError(f"it has d3rlpy's layout, but its episodes differ ({error}).") from None
     if len(unequal := np.flatnonzero((lengths != lengths[0]).any(0))):
         raise DataError(f"the arrays of d3rlpy's episode {unequal[0]} differ in length.")
     is_last = _last_rows(lengths[0])
@@ -112,12 +122,12 @@ def unpack_d3rlpy_2(arrays: Named) -> Named:
     return joined | flags | {"num_episodes": arrays["num_episodes"]}
 
 
-UNPACKERS: dict[str, Callable[[Named], Named]] = {
-    "TorchRL": unpack_torchrl,
-    "Stable Baselines3": unpack_stable_baselines3,
-    "Tianshou": unpack_tianshou,
-    "d3rlpy 1": unpack_d3rlpy_1,
-    "d3rlpy 2": unpack_d3rlpy_2,
+_UNPACKERS: dict[str, Callable[[Named], Named]] = {
+    "TorchRL": _unpack_torchrl,
+    "Stable Baselines3": _unpack_stable_baselines3,
+    "Tianshou": _unpack_tianshou,
+    "d3rlpy 1": _unpack_d3rlpy_1,
+    "d3rlpy 2": _unpack_d3rlpy_2,
 }
 
 
@@ -135,6 +145,21 @@ def _per_step(arrays: Named, batch: tuple[int, ...]) -> dict[str, np.ndarray]:
         if isinstance(array, np.ndarray | pa.ChunkedArray)
     }
     return {name: array for name, array in readable.items() if array.shape[: len(batch)] == batch}
+
+
+def _is_waiting(arrays: Named, batch: tuple[int, ...]) -> np.ndarray:
+    """Return a mask [sequences, time] of the rows that only repeat a finished episode's outcome.
+
+    A TorchRL rollout with `break_when_all_done` adds them until every environment is done.
+    """
+    done = _first(arrays, "next.done|next.terminated").reshape(-1, batch[-1]).astype(bool)
+    repeats = np.zeros_like(done)
+    repeats[:, 1:] = done[:, :-1] & done[:, 1:] & ~done[:, :1]  # episodes of one step may be alike
+    for name, array in _per_step(arrays, batch).items():
+        if name.startswith("next"):
+            outcome = array.reshape(*done.shape, -1)
+            repeats[:, 1:] &= (outcome[:, 1:] == outcome[:, :-1]).all(-1)
+    return np.logical_and.accumulate(repeats[:, ::-1], axis=1)[:, ::-1]
 
 
 def _is_written(arrays: Named, batch: tuple[int, ...]) -> np.ndarray:
@@ -163,7 +188,9 @@ def _join(arrays: Named, batch: tuple[int, ...], sequences: Sequence[np.ndarray]
         name: array.reshape(math.prod(batch), *array.shape[len(batch) :])[rows]
         for name, array in _per_step(arrays, batch).items()
     }
-    return arrays | joined | {SEQUENCE_END: _last_rows([len(steps) for steps in sequences])}
+    is_last = _last_rows([len(steps) for steps in sequences])
+    is_last[-1:] = False  # nothing is joined to it, and a step column may yet put it elsewhere
+    return arrays | joined | {SEQUENCE_END: is_last}
 
 
 def _last_rows(lengths: Sequence[int] | np.ndarray) -> np.ndarray:

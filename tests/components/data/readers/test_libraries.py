@@ -142,6 +142,11 @@ def test_a_collectors_trajectories_are_gathered_and_their_padding_is_left_out():
     assert_is_the_log(load_dataset(padded), successors=True)
 
 
+def test_rows_added_while_other_environments_finish_are_left_out():
+    waiting = torch.tensor([[0, 1, 2, 3, 3, 3], [*range(4, 10)], [*range(10, 16)]])
+    assert_is_the_log(load_dataset(TensorDict(TORCHRL, [16])[waiting]), successors=True)
+
+
 def ring(array, size, oldest=0):
     """A buffer of `size` slots, zero where unused, whose oldest row is at `oldest`."""
     unused = np.zeros((size - len(array), *array.shape[1:]), array.dtype)
@@ -151,8 +156,14 @@ def ring(array, size, oldest=0):
 @pytest.mark.parametrize(("size", "oldest", "pos"), [(20, 0, 16), (20, 0, None), (16, 5, 5)])
 def test_stable_baselines3s_ring_is_unrolled(size, oldest, pos):
     arrays = {name: ring(array, size, oldest)[:, None] for name, array in SB3.items()}
-    arrays |= {} if pos is None else {"pos": pos, "full": size == 16}
-    for source in (*in_array_files(arrays), SimpleNamespace(**arrays, device="cpu")):
+    one_axis = {name: array[:, 0] for name, array in arrays.items()}
+    state = {} if pos is None else {"pos": pos, "full": size == 16}
+    arrays |= state
+    for source in (
+        *in_array_files(arrays),
+        one_axis | state,
+        SimpleNamespace(**arrays, device="cpu"),
+    ):
         assert_is_the_log(load_dataset(source), successors=True)
 
 
@@ -174,6 +185,8 @@ def test_tianshous_rings_are_unrolled():
     for arrays in (single, vector):
         for source in in_array_files(arrays):
             assert_is_the_log(load_dataset(source), successors=False)
+    with pytest.raises(OffbeatError, match="names of Tianshou, but not the shapes"):
+        load_dataset(vector | {"last_index": np.array([2])})
 
 
 @pytest.mark.parametrize("parts", [{"": OBS}, {"_0": OBS[:, :2], "_1": OBS[:, 2:]}])

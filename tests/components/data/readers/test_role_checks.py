@@ -48,8 +48,7 @@ def test_an_unused_flag_on_some_episodes_ends(flag, others):
     table = TABLE | others | {"tripped": flag}
     shown = answers(table, "'tripped' is not used")
     counts = [load(table, **dict([answer]))[:]["next", "terminated"].sum() for answer in shown]
-    assert counts == [5, 0, 0] or others
-    assert (counts[0], counts[-1]) == (5, 0)
+    assert counts == [5, 0, 0]
 
 
 def test_an_unused_flag_for_both_kinds_of_end_is_not_offered_as_terminated():
