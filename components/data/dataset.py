@@ -63,7 +63,7 @@ class OfflineDataset(D4RLExperienceReplay):
         self.root = source.path.parent if source.path else None
         self.observation_names, self.action_names = log.observation_names, log.action_names
         self.observation_shape, self.action_shape = log.observation_shape, log.action_shape
-        self.reward_name, self.notes = log.reward_name, log.notes
+        self.reward_name, self.notes, self._doubts = log.reward_name, log.notes, log.doubts
         count = len(log.columns["rewards"])
         log.columns.setdefault("rows", np.arange(count, dtype=np.int32))
         self._settle_last_rows(log)
@@ -103,7 +103,7 @@ class OfflineDataset(D4RLExperienceReplay):
         """Published and recorded files come from a simulator, and raise none."""
         if self._is_simulated:
             return []
-        questions = []
+        questions = [doubt[:1].upper() + doubt[1:] for doubt in self._doubts]
         if len(self._lost_rewards) and self.repairs.last_rows is None:
             questions.append(
                 f"Column '{self.reward_name}' pays something else on an episode's last row "
@@ -211,7 +211,8 @@ def load_dataset(
         last_rows: `"terminated"` makes every episode's last step terminal, so that its reward is
             learned from. `"truncated"` confirms that the recording merely stopped there.
         outliers: `"keep"` confirms that they are real. `"cut"` drops the transitions that hold one.
-        warn: log the dataset's `questions`. The commands refuse to train while one is open.
+        warn: log the dataset's `questions`, and raise one about the columns' roles. The commands
+            refuse to train while any is open.
         buffer_options: go to TorchRL's replay buffer, such as `sampler` or `transform`.
 
     Example:
@@ -223,6 +224,8 @@ def load_dataset(
     layout = columns if isinstance(columns, Layout) else Layout.of(columns or {})
     repairs = Repairs(last_rows, outliers)
     log, origin = read_source(source, Reading(layout, reward, time_format))
+    if warn and log.doubts:
+        raise DataError(f"{origin.path or 'the arrays'}: {log.doubts[0]}")
     dataset = OfflineDataset(log, origin, batch_size, repairs, **buffer_options)
     for question in dataset.questions if warn else ():
         logger.warning("%s", printable(question))

@@ -1,5 +1,6 @@
 """`Log`, which every reader returns, and helpers that list rows in messages."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -36,6 +37,7 @@ class Log:
     action_names: list[str] | None = None
     dropped: dict[str, int] = field(default_factory=dict)  # counts of dropped rows, by reason
     notes: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)  # questions about the columns' roles
     missing: list[MissingCells] = field(default_factory=list)
     spoiled_steps: int = 0  # the transitions that the missing cells cost
     reward_name: str = "rewards"
@@ -60,5 +62,5 @@ def format_items(items: Sequence[object] | np.ndarray, count: int | None = None)
 
 def quote(name: str) -> str:
     """Return a column's name as a setting on the command line takes it."""
-    is_plain = name.isascii() and name.isidentifier()
+    is_plain = re.fullmatch(r"[A-Za-z_][\w./-]*", name, re.ASCII)
     return name if is_plain else "'" + name.replace("'", "\\'") + "'"

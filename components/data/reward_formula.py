@@ -31,11 +31,24 @@ def _as_floats(function: Callable[..., Any], inputs: int) -> Callable[..., np.nd
     return wrapped
 
 
-BINARY = {ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide}
-BINARY |= {ast.Pow: np.power, ast.Mod: np.mod, ast.Eq: np.equal, ast.NotEq: np.not_equal}
-BINARY |= {ast.Lt: np.less, ast.LtE: np.less_equal, ast.Gt: np.greater, ast.GtE: np.greater_equal}
-UNARY = {ast.USub: np.negative, ast.UAdd: np.positive, ast.Not: np.logical_not}
-OPERATORS = {node: _as_floats(ufunc, ufunc.nin) for node, ufunc in (BINARY | UNARY).items()}
+UFUNCS: dict[type, np.ufunc] = {
+    ast.Add: np.add,
+    ast.Sub: np.subtract,
+    ast.Mult: np.multiply,
+    ast.Div: np.divide,
+    ast.Pow: np.power,
+    ast.Mod: np.mod,
+    ast.Eq: np.equal,
+    ast.NotEq: np.not_equal,
+    ast.Lt: np.less,
+    ast.LtE: np.less_equal,
+    ast.Gt: np.greater,
+    ast.GtE: np.greater_equal,
+    ast.USub: np.negative,
+    ast.UAdd: np.positive,
+    ast.Not: np.logical_not,
+}
+OPERATORS = {node: _as_floats(ufunc, ufunc.nin) for node, ufunc in UFUNCS.items()}
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     name: _as_floats(getattr(np, name), 1)
     for name in ("abs", "sqrt", "square", "exp", "log", "log10", "sign", "sin", "cos", "tanh")

@@ -37,5 +37,5 @@ def with_options(data: Data | None, overrides: list[str]) -> Data:
     return replace(data, columns=replace(data.columns, **columns), **answers)
 
 
-def _text(answer: Any) -> str | None:
+def _text(answer: Any) -> Any:
     return None if answer is None else str(answer)

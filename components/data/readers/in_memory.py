@@ -14,7 +14,7 @@ from offbeat.components.data.readers.libraries import Library, recognise
 from offbeat.components.data.readers.nesting import shape_of_columns
 from offbeat.components.data.readers.reading import Reading
 from offbeat.components.data.readers.sequencing import read_episodes
-from offbeat.components.data.readers.unpacking import UNPACKERS
+from offbeat.components.data.readers.unpacking import unpack
 from offbeat.components.data.reward_formula import with_reward
 
 LABELS = ("observation_names", "action_names", "observation_shape", "action_shape")
@@ -31,8 +31,8 @@ def read_in_memory(source: Any, reading: Reading) -> Log:
         if _is_d4rl(by_name, library):
             return with_reward(read_d4rl(by_name), reading.reward)
     arrays = load_arrays(arrays)
-    if library and library.name in UNPACKERS and not is_frame:
-        arrays = list(UNPACKERS[library.name](dict(arrays)).items())
+    if library and not is_frame:
+        arrays = unpack(arrays, library)
     table, roles = read_arrays(arrays, layout)
     log = read_episodes(table, roles, reading)
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 import numpy as np
 
 from offbeat.components.data.columns import Columns
-from offbeat.components.data.log import format_items
+from offbeat.components.data.log import format_items, quote
 from offbeat.components.data.readers.layout import START_NAMES, Roles
 from offbeat.components.data.readers.libraries import dotted
 from offbeat.components.data.readers.table import Table
@@ -111,9 +111,9 @@ def _leading_columns(now: np.ndarray, after: np.ndarray) -> list[tuple[int, int]
     for start in range(0, len(now), BLOCK_STEPS):
         rows = slice(start, start + BLOCK_STEPS)
         by_content = {values.tobytes(): index for index, values in enumerate(now[rows].T)}
-        for follower in np.flatnonzero(moves[rows].any(0)):
+        for follower in np.flatnonzero(moves[rows].any(0)).tolist():
             if (leader := by_content.get(after[rows, follower].tobytes())) is not None:
-                candidates.add((leader, int(follower)))
+                candidates.add((leader, follower))
     pairs = []
     for leader, follower in sorted(candidates):
         agrees, changes = now[:, leader] == after[:, follower], moves[:, follower]
@@ -146,7 +146,8 @@ def _check_for_masks(roles: Roles, role: str, values: np.ndarray) -> None:
 
 
 def _unused_flags(table: Table, roles: Roles) -> Iterator[tuple[str, np.ndarray]]:
-    for name in roles["ignored"]:
+    head = table.head(SAMPLED_STEPS)
+    for name in (name for name in roles["ignored"] if _as_flag(head, name) is not None):
         flag = _as_flag(table, name)
         if flag is not None and 0 < flag.mean() <= 0.5:
             yield name, flag
@@ -168,7 +169,7 @@ def _check_unused_flag(
         elif not (timeouts[flag].all() and roles["truncated"]):
             is_known = roles["terminated"] or roles["library"]
             if not (marks_every_end and is_known):
-                is_either_kind = timeouts.any() and flag[timeouts].all()
+                is_either_kind = bool(timeouts.any() and flag[timeouts].all())
                 raise DataError(
                     f"column '{name}' is not used, but is true only where episodes end, so "
                     f"terminations may be lost. {_use_as_ends(name, is_either_kind)} {ignore}"
@@ -199,8 +200,8 @@ def _check_time_limit(
         raise DataError(
             f"column '{terminal}' is true exactly where an episode reaches {lengths.max():,} "
             f"steps, and '{name}' is not used. If that is a time limit, set "
-            f"data.columns.truncated={_quoted(terminal)}. If nothing can follow such a row, set "
-            f"data.columns.terminated={_quoted(terminal)}."
+            f"data.columns.truncated={quote(terminal)}. If nothing can follow such a row, set "
+            f"data.columns.terminated={quote(terminal)}."
         )
 
 
@@ -220,7 +221,7 @@ def _are_resets(rows: np.ndarray, observations: np.ndarray, steps: np.ndarray) -
 def _as_flag(table: Table, name: str) -> np.ndarray | None:
     """Return a column as booleans, or None if it is no flag or the table lacks it."""
     with suppress(DataError, KeyError):  # as numbers first, which is the faster way
-        values = np.nan_to_num(table.numbers(name))
+        values = np.where(table.is_blank(name), 0, table.numbers(name))
         return values == 1 if ((values == 0) | (values == 1)).all() else None
     with suppress(DataError, KeyError):
         return table.flags(name, True)
@@ -231,8 +232,8 @@ def _use_as_ends(name: str, is_either_kind: bool = False) -> str:
     if is_either_kind:
         return "If it marks both kinds of end, rename it to 'done'."
     return (
-        f"Set data.columns.terminated={_quoted(name)} if nothing can follow such a row, or "
-        f"data.columns.truncated={_quoted(name)} if the recording merely stopped."
+        f"Set data.columns.terminated={quote(name)} if nothing can follow such a row, or "
+        f"data.columns.truncated={quote(name)} if the recording merely stopped."
     )
 
 
@@ -252,8 +253,4 @@ def _setting(role: str, names: Sequence[str], roles: Roles) -> str:
     header = [*roles["observations"], *roles["actions"], *roles["ignored"]]
     partial = {_stem(name) for name in set(header) - set(names)} | set(header)
     listed = dict.fromkeys(name if _stem(name) in partial else _stem(name) for name in names)
-    return f"data.columns.{role}=[{','.join(map(_quoted, listed))}]"
-
-
-def _quoted(name: str) -> str:
-    return name if re.fullmatch(r"[\w./-]+", name, re.ASCII) else f"'{name}'"
+    return f"data.columns.{role}=[{','.join(map(quote, listed))}]"

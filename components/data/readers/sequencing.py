@@ -37,7 +37,10 @@ def read_episodes(table: Table, roles: Roles, reading: Reading) -> Log:
 
     same_episode = np.diff(episode) == 0
     apply_end_flags(log, table, roles, order, np.append(~same_episode, True))
-    check_roles(table, roles, log.columns, order, np.append(~same_episode, True))
+    try:
+        check_roles(table, roles, log.columns, order, np.append(~same_episode, True))
+    except DataError as doubt:  # which must not stop a run that has already begun
+        log.doubts.append(str(doubt))
     repeats = np.diff(step) == 0 if roles["step"] else _find_duplicates(log, table, roles, episode)
     selected = _drop_duplicates(log, roles, repeats & same_episode)
     episode, step = episode[selected], step[selected]

@@ -71,7 +71,7 @@ def read_source(source: Any, reading: Reading) -> tuple[Log, Source]:
         rewards = _hash_columns({"rewards": log.columns["rewards"]})
         formula = reading.reward if isinstance(reading.reward, str) else rewards
         # With other rewards, it is no longer the benchmark that published scores are for.
-        kind = "arrays" if origin.kind == "arrays" else "file"
+        kind: Any = "arrays" if origin.kind == "arrays" else "file"
         origin = replace(origin, repairs=(f"reward={formula}",), kind=kind, task=None)
     if reading.time_format:
         origin = replace(origin, repairs=(*origin.repairs, f"time_format={reading.time_format}"))
