@@ -21,6 +21,8 @@ OPTIONS = {
     "size_asserts": False,  # `graph_key` has the layouts
     "cpp.vec_isa_ok": True,  # any compiler that builds PyTorch's headers knows AVX-512
 }
+if torch.__version__ < "2.13":  # these passes would change the order of random draws
+    OPTIONS |= {"reorder_for_locality": False, "reorder_for_peak_memory": False}
 
 _compiled: dict[str, Compiled] = {}
 
