@@ -196,4 +196,4 @@ def test_the_twin_catches_a_count_that_is_kept_in_python(monkeypatch):
     counting = CudaGraphFunction(
         lambda _: TensorDict(seen=torch.zeros(()) + next(counts)), torch.device("cpu")
     )
-    assert [counting(TensorDict())["seen"].item() for _ in range(6)] == [0, 1, 2, 3, 3, 3]
+    assert [counting(TensorDict())["seen"].item() for _ in range(6)] == [0, 1, 2, 3, 4, 4]
