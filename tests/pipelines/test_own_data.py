@@ -207,7 +207,9 @@ def test_the_tutorial_beats_the_logged_controller_with_each_algorithm(tmp_path):
             program, *arguments = shlex.split(line, comments=True)
             script = [] if program == "python" else [Path(sys.executable).with_name(program)]
             told += python(*script, *arguments, cwd=tmp_path).stdout
-    logged = pd.read_csv("plant.csv").groupby("episode")["reward"].sum().mean()
+    log = pd.read_csv("plant.csv", na_values="Bad")
+    logged = -60 * ((log["Level"] - 120).abs() / 4 + (log["Temperature"] - 60).abs()).mean()
+    assert (ROOT / "examples" / "tank.yaml").read_text() in page
     results = [path.read_text() for path in Path("runs/tank").rglob("result.json")]
     assert [json.loads(own)["return"] > logged / 2 for own in results] == [True] * 4
     assert "\nChoose runs/tank/" in told

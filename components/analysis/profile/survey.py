@@ -68,7 +68,12 @@ def suggest_settings(columns: Sequence[ColumnSurvey], given: Sequence[str]) -> I
             else:
                 names = names[: 2 if role == "step" and _has_date_and_time(columns) else 1]
             if names or not any(column.role == "step" for column in columns):
-                yield shlex.quote(f"data.columns.{role}=[{','.join(names)}]")
+                yield _for_shell(f"data.columns.{role}=[{','.join(names)}]")
+
+
+def _for_shell(setting: str) -> str:
+    """Prefer double quotes, inside which a name's own single ones stay readable."""
+    return shlex.quote(setting) if re.search(r'["$`\\!]', setting) else f'"{setting}"'
 
 
 def _has_date_and_time(columns: Sequence[ColumnSurvey]) -> bool:
