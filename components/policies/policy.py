@@ -8,22 +8,25 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from tensordict import TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 from torch import Tensor, nn
 
 from offbeat.components import devices
+from offbeat.components.data.shapes import Shape
 from offbeat.components.errors import DataError, NonFiniteError, SettingError
 from offbeat.components.modules.actor import TanhGaussianActor
 from offbeat.components.policies.any_actor import AnyActor, are_same_actions, evaluation_copy
+from offbeat.components.policies.input_shapes import with_tuples
+from offbeat.components.policies.observation_input import ObservationInput
 from offbeat.components.policies.scalers import Scalers
 from offbeat.components.policies.tracing import TracedNetwork
 from offbeat.components.weights_file import write_weights
 
 FORMAT_VERSION = 3
-LABELS = ("task", "trained_on", "observation_names", "action_names", "divergence")
+SHAPES = ("observation_shape", "action_shape")
+LABELS = ("task", "trained_on", "observation_names", "action_names", *SHAPES, "divergence")
 POLICY_FILE = "policy.safetensors"
 PROBE_ROWS = 32
 UNSTORABLE = (
@@ -49,12 +52,16 @@ class SavablePolicy(TensorDictModuleBase):
         trained_on: str | None = None,
         observation_names: Sequence[str] | None = None,
         action_names: Sequence[str] | None = None,
+        observation_shape: Shape | None = None,
+        action_shape: tuple[int, ...] | None = None,
         deterministic: bool = True,
     ) -> None:
         super().__init__()
         self.scalers, self.deterministic = scalers, deterministic
         self.task, self.trained_on = task, trained_on
         self.observation_names, self.action_names = observation_names, action_names
+        self.observation_shape: Shape | None = with_tuples(observation_shape)
+        self.action_shape: tuple[int, ...] | None = with_tuples(action_shape)
         self.divergence: str | None = None  # what showed that its training had diverged
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -90,7 +97,8 @@ class SavablePolicy(TensorDictModuleBase):
         policy = cls.blank(description, tensors, scalers)
         policy.load_state_dict(tensors, assign=True)
         for label in LABELS:
-            setattr(policy, label, description[label])
+            value = with_tuples(description.get(label)) if label in SHAPES else description[label]
+            setattr(policy, label, value)
         return policy
 
     def describe(self) -> dict[str, Any]:
@@ -120,20 +128,9 @@ class SavablePolicy(TensorDictModuleBase):
         """Return the actions for `_probe_observations`, in the network's units."""
         raise NotImplementedError
 
-    def _observation(self, raw: Any) -> Tensor:
-        """Return a tensor, an array or named columns as a tensor, still in the user's units."""
+    def _input(self) -> ObservationInput:
         like = self.scalers.observation_mean
-        if self.observation_names and hasattr(raw, "keys"):
-            if missing := [name for name in self.observation_names if name not in raw]:
-                raise DataError(f"The policy needs the column '{missing[0]}'.")
-            raw = np.stack([raw[name] for name in self.observation_names], -1, dtype=float)
-        observation = torch.as_tensor(raw, dtype=like.dtype, device=like.device)
-        if observation.shape[-1:] != like.shape:
-            raise DataError(
-                f"The policy takes observations of shape (..., {len(like)}), "
-                f"not {tuple(observation.shape)}."
-            )
-        return observation
+        return ObservationInput(like, self.observation_shape, self.observation_names)
 
     def _require_finite(self, name: str, values: Any) -> None:
         """Refuse an input with NaN or infinity, from which no action follows."""
@@ -141,17 +138,19 @@ class SavablePolicy(TensorDictModuleBase):
         if _is_finite(values):
             return
         place = (~values.isfinite()).nonzero()[0].tolist()
-        if name == "observation" and self.observation_names:
-            name = f"observation '{self.observation_names[place[-1]]}'"
+        if name == "observation" and (entry := self._input().name_at(place[-1])):
+            name = f"observation '{entry}'"
         raise DataError(
             f"The policy's {name} is {values[tuple(place)].item()} at index {place}, where a "
             "finite number is needed. Mend the reading, or fall back on another controller."
         )
 
-    def _check_step(self, tensordict: TensorDictBase) -> None:
-        """Refuse a simulator's non-finite observation, where looking at it costs no wait."""
-        if devices.on_host(tensordict["observation"]) and not torch.compiler.is_compiling():
-            self._require_finite("observation", tensordict["observation"])
+    def _step_observation(self, tensordict: TensorDictBase) -> Tensor:
+        """Return a step's flat observation. Refuse a non-finite one, if looking costs no wait."""
+        observation = self._input().from_step(tensordict)
+        if devices.on_host(observation) and not torch.compiler.is_compiling():
+            self._require_finite("observation", observation)
+        return observation
 
     @staticmethod
     def _finite_action(action: Tensor) -> Tensor:
@@ -172,6 +171,8 @@ class Policy(SavablePolicy):
         task: the dataset name or Gymnasium id on which `offbeat evaluate` scores it.
         trained_on: a description of the data, which stays with the file.
         observation_names, action_names: the table's columns, in the order of the vectors.
+        observation_shape, action_shape: one step's in the data, if that was not a vector. `act`
+            takes observations in this shape, and always returns flat actions.
         deterministic: true, the default, gives the mean action whatever TorchRL's exploration type.
 
     Example:
@@ -191,21 +192,21 @@ class Policy(SavablePolicy):
         self.in_keys, self.out_keys = ["observation"], ["action"]
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
-        self._check_step(tensordict)
-        return tensordict.set("action", self.step(tensordict["observation"]))
+        return tensordict.set("action", self.step(self._step_observation(tensordict)))
 
     def act(self, observation: Any) -> Tensor:
-        """Return actions [..., A] for observations [..., S]: a tensor, an array or named columns.
+        """Return actions [..., A] for one observation or a batch.
 
-        Raises an `OffbeatError` if an observation or an action is not finite.
+        Observations are vectors [..., S], have `observation_shape`, or are named columns. Raises an
+        `OffbeatError` on any other form, or if an observation or an action is not finite.
         """
-        observation = self._observation(observation)
+        observation = self._input().flatten(observation)
         self._require_finite("observation", observation)
         return self._finite_action(self.step(observation))
 
-    def step(self, observation: Any) -> Tensor:
-        """`act` with no look at the values, as a CUDA graph or an export needs."""
-        scaled = self.scalers.observation(self._observation(observation))
+    def step(self, observation: Tensor) -> Tensor:
+        """Act on vectors [..., S] with no look at their values, as CUDA graphs and exports need."""
+        scaled = self.scalers.observation(observation)
         action = self.network.act(scaled, self.deterministic)
         if action.shape[-1:] != self.scalers.action_low.shape:
             raise SettingError(

@@ -43,12 +43,13 @@ class RecurrentPolicy(SavablePolicy):
             self.out_keys = ["action", STATE_KEY]
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
-        self._check_step(tensordict)
+        observation = self._step_observation(tensordict)
         if STATE_KEY not in self.out_keys:
-            action, _ = self.step(tensordict["observation"], 0.0, 0.0, 0.0, is_init=True)
+            action, _ = self.step(observation, 0.0, 0.0, 0.0, is_init=True)
             return tensordict.set("action", action)
-        missing = [key for key in self.in_keys if key not in tensordict.keys()]  # noqa: SIM118
-        if not missing and STATE_KEY not in tensordict.keys():  # noqa: SIM118
+        present = {"observation", *tensordict.keys()}
+        missing = [key for key in self.in_keys if key not in present]
+        if not missing and STATE_KEY not in present:
             missing = [] if tensordict["is_init"].all() else [STATE_KEY]
         if missing:
             raise KeyError(
@@ -56,7 +57,7 @@ class RecurrentPolicy(SavablePolicy):
                 "History() to your environment, and pass the policy's outputs on to the next step."
             )
         action, state = self.step(
-            tensordict["observation"],
+            observation,
             tensordict.get(STATE_KEY, 0.0),
             tensordict.get("previous_action", None),
             tensordict.get("previous_reward", None),
@@ -73,9 +74,10 @@ class RecurrentPolicy(SavablePolicy):
     ) -> tuple[Tensor, Tensor]:
         """Return the action [..., A] and the next state. At an episode's start, give no state.
 
+        Give the observation as to `Policy.act`, and the previous action flat or in `action_shape`.
         Raises an `OffbeatError` if an input that the policy reads, or its action, is not finite.
         """
-        observation, is_init = self._observation(observation), state is None
+        observation, is_init = self._input().flatten(observation), state is None
         self._require_finite("observation", observation)
         history = {"previous_action": previous_action, "previous_reward": previous_reward}
         if is_init:
@@ -92,11 +94,15 @@ class RecurrentPolicy(SavablePolicy):
         return self._finite_action(action), state
 
     def step(
-        self, observation: Any, state: Any, previous_action: Any, previous_reward: Any, is_init: Any
+        self,
+        observation: Tensor,
+        state: Any,
+        previous_action: Any,
+        previous_reward: Any,
+        is_init: Any,
     ) -> tuple[Tensor, Tensor]:
-        """Act as `act` does, without checking values. Rows with `is_init` ignore their history."""
-        encoder, observation = self.network.encoder, self._observation(observation)
-        observation = self.scalers.observation(observation)
+        """Act on vectors [..., S], checking no value. Rows with `is_init` ignore their history."""
+        encoder, observation = self.network.encoder, self.scalers.observation(observation)
         batch_shape = observation.shape[:-1]
         rows = observation.reshape(-1, observation.shape[-1])
         if isinstance(is_init, bool):  # made on the device, as a CUDA graph takes no host value

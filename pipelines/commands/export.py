@@ -19,6 +19,7 @@ def main() -> None:
     with console(), warnings.catch_warnings(action="ignore"):
         with slow_imports():
             from offbeat.components import export_policy
+            from offbeat.components.policies.input_shapes import describe_shape
             from offbeat.components.runs.stored_runs import open_policy
 
         metadata = export_policy(open_policy(arguments.run), arguments.output)
@@ -26,6 +27,8 @@ def main() -> None:
         for side in ("inputs", "outputs"):
             for name, size in metadata[side].items():
                 columns = ", ".join(metadata.get(f"{name}_names") or ())
+                if not columns and (shape := metadata.get(f"{name}_shape")):
+                    columns = f"flattened from {describe_shape(shape)}"
                 print(f"  {side[:-1]:<7}{name:<16} float32 [batch, {size}]  {columns}".rstrip())
         print("Use an action only where valid is 1. It is 0 if a value was not finite.")
         if "state" in metadata["inputs"]:
