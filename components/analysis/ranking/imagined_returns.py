@@ -51,6 +51,8 @@ class ImaginedEvaluation:
     Args:
         threshold: the uncertainty above which a step is outside the data, such as `Calibration`'s.
         step_limit: a longer logged episode counts as several.
+        whole_episodes: false if the data holds only fragments. Every rollout may then last
+            `step_limit` steps, and `logged_return` is estimated from the mean reward.
         episodes: the number of rollouts for each member.
         terminates, terminal_reward: as in `ImaginedEnv`.
 
@@ -70,6 +72,7 @@ class ImaginedEvaluation:
         threshold: float,
         *,
         step_limit: int = 1000,
+        whole_episodes: bool = True,
         episodes: int = 20,
         terminates: Rule | None = None,
         terminal_reward: AnyReward | None = None,
@@ -99,6 +102,10 @@ class ImaginedEvaluation:
         totals = logged["next", "reward"][:, 0].double().cumsum(0)[last]
         returns = totals.diff(prepend=totals.new_zeros(1))[is_first_attempt(logged)[first]]
         self.logged_return, self.longest = returns.mean().item(), int(self._time_limits.max())
+        if not whole_episodes:
+            self._time_limits[first] = self.longest = step_limit
+            survival = (1 - is_terminal.double().mean()) ** torch.arange(step_limit)
+            self.logged_return = (rewards.double().mean() * survival.sum()).item()
         self.env = ImaginedEnv(
             world,
             logged,
