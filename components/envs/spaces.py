@@ -1,7 +1,7 @@
 """Make Gymnasium simulators, and find a task's sizes and limits from its simulator or its data."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import gymnasium
@@ -10,13 +10,18 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 from gymnasium.wrappers import FlattenObservation, TransformAction, TransformObservation
 
 from offbeat.components.data.readers.layout import match_keys
+from offbeat.components.data.shapes import Shape
+from offbeat.components.envs.guard import Guarded, simulator_faults
+from offbeat.components.envs.observations import in_shape, shape_of
 from offbeat.components.envs.task import Task
 from offbeat.components.errors import SettingError
+from offbeat.components.policies.input_shapes import flat_size
 
 if TYPE_CHECKING:  # recording needs no PyTorch
     from tensordict import TensorDictBase
 
 MAX_LEVELS, ROWS_PER_LEVEL = 32, 4
+DISCRETE = (Discrete, MultiDiscrete, MultiBinary)
 
 
 @dataclass(frozen=True)
@@ -27,20 +32,32 @@ class Spaces:
     action_low: np.ndarray
     action_high: np.ndarray
     step_limit: int | None
+    has_discrete_actions: bool = False
 
     @property
     def action_size(self) -> int:
         return len(self.action_low)
 
 
+def shaped_like(task: Task, observation_shape: Shape | None) -> Task:
+    """Return the task with observations flattened as data of this shape is, if there is one."""
+    return task if observation_shape is None else replace(task, observation_shape=observation_shape)
+
+
 def make_simulator(task: Task, **options: Any) -> gymnasium.Env[Any, Any]:
-    """Make a task's Gymnasium environment. A Minari dataset's is flattened, like its data."""
-    try:
-        env = gymnasium.make(task.spec or task.simulator, **options)
-    except Exception as error:  # third-party code may raise anything
-        cause = f"{type(error).__name__}: {error}".removesuffix(": ").removesuffix(".")
-        raise SettingError(f"Gymnasium cannot make {task.simulator} ({cause}).") from None
-    return flatten_spaces(env) if task.spec else env
+    """Make a task's Gymnasium environment, flattened like its data if the task says how."""
+    return _flattened_for(task, make_unflattened(task, **options))
+
+
+def make_unflattened(task: Task, **options: Any) -> gymnasium.Env[Any, Any]:
+    with simulator_faults(f"Gymnasium cannot make {task.simulator}"):
+        return gymnasium.make(task.spec or task.simulator, **options)
+
+
+def _flattened_for(task: Task, env: gymnasium.Env[Any, Any]) -> gymnasium.Env[Any, Any]:
+    if task.observation_shape is not None:
+        env = flatten_spaces(in_shape(env, task.observation_shape, task.simulator))
+    return Guarded(flatten_spaces(env), task.simulator) if task.spec else env
 
 
 def make_rendering_simulator(task: Task, **options: Any) -> gymnasium.Env[Any, Any]:
@@ -59,7 +76,8 @@ def flatten_spaces(
     """Wrap an environment so that its observations and actions are flat vectors.
 
     A discrete action is rounded to the nearest integer. The entries of a `Dict` observation are
-    ordered like `names`, a table's columns.
+    ordered like `names`, a table's columns. A discrete observation is one number if the table has
+    one column for it, and is otherwise one-hot.
     """
     observation_space, action_space = env.observation_space, env.action_space
     if names and isinstance(observation_space, Dict):
@@ -67,9 +85,12 @@ def flatten_spaces(
             [(key, observation_space[key]) for key in match_keys(names, list(observation_space))]
         )
         env = TransformObservation(env, lambda entries: entries, ordered)
-    if not _is_vector(observation_space) and observation_space.is_np_flattenable:
+    numbers = shape_of(env.observation_space)
+    if names and numbers is not None and flat_size(numbers) == len(names):
+        env = in_shape(env, numbers)
+    elif not _is_vector(observation_space) and observation_space.is_np_flattenable:
         env = FlattenObservation(env)
-    if isinstance(action_space, Discrete | MultiDiscrete | MultiBinary):
+    if isinstance(action_space, DISCRETE):
         shape: Any = action_space.shape
         low = np.broadcast_to(getattr(action_space, "start", 0), shape).ravel()
         count = (
@@ -93,13 +114,17 @@ def flatten_spaces(
     return env
 
 
-def spaces_of(task: Task, *, for_scoring: bool = False) -> Spaces:
+def spaces_of(
+    task: Task, *, for_scoring: bool = False, names: Sequence[str] | None = None
+) -> Spaces:
     """Return the spaces of a task's simulator, which must be vectors with bounded actions.
 
     With `for_scoring`, actions may be unbounded, and any space `flatten_spaces` takes passes.
+    `names` are then the columns of the data.
     """
-    with make_simulator(task) as simulator:
-        env = flatten_spaces(simulator) if for_scoring else simulator
+    unflattened = make_unflattened(task)
+    with _flattened_for(task, unflattened) as simulator:
+        env = flatten_spaces(simulator, names) if for_scoring else simulator
         observations: Any = env.observation_space
         actions: Any = env.action_space
     if not (
@@ -110,7 +135,8 @@ def spaces_of(task: Task, *, for_scoring: bool = False) -> Spaces:
             "Offbeat needs both to be vectors of numbers, with bounded actions."
         )
     limit = (task.spec or gymnasium.spec(task.simulator)).max_episode_steps
-    return Spaces(observations.shape[0], actions.low, actions.high, limit)
+    is_discrete = isinstance(unflattened.action_space, DISCRETE)
+    return Spaces(observations.shape[0], actions.low, actions.high, limit, is_discrete)
 
 
 def logged_spaces(transitions: "TensorDictBase") -> Spaces:

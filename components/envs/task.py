@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 from gymnasium.envs.registration import EnvSpec
 
+from offbeat.components.data.shapes import Shape
+
 Reference = tuple[float, float]  # the returns that score 0 and 100
 
 
@@ -19,6 +21,7 @@ class Task:
     simulator: str
     reference: Reference | None = None
     spec: EnvSpec | None = field(default=None, repr=False)  # a Minari dataset's own options
+    observation_shape: Shape | None = None  # the data's, by which the simulator's are flattened
 
     def score(self, episode_return: float) -> float | None:
         """Return the D4RL-style normalised score, or None without reference returns."""

@@ -67,7 +67,7 @@ def train_agent(run: Run, logger: Logger | None = None) -> Result:
             return {}
         stored = policy.storable()  # so that the score is the saved policy's
         probed.update(agent.probe(stored) if agent.probe else {})
-        return evaluation(stored) | probed
+        return result_file.score(stored, evaluation) | probed
 
     trainer = OfflineTrainer(
         agent.stepper,

@@ -13,6 +13,7 @@ from offbeat.components.data.dataset import OfflineDataset
 from offbeat.components.envs.snapshots import PolicySnapshot
 from offbeat.components.errors import DataError
 from offbeat.components.files import sha256
+from offbeat.components.policies.input_shapes import describe_shape, entries
 from offbeat.components.policies.policy import POLICY_FILE
 from offbeat.components.policies.recurrent_policy import RecurrentPolicy
 from offbeat.components.runs.stored_runs import find_runs, open_policy, run_of
@@ -38,7 +39,7 @@ class Candidate:
         return bool(getattr(self.policy, "divergence", None))
 
     def check_fits(self, dataset: OfflineDataset) -> None:
-        """Raise a `DataError` unless the policy's sizes and column names match the dataset's."""
+        """Raise a `DataError` unless the policy's sizes, names and shape match the dataset's."""
         logged = dataset[:1]
         for key, size in zip(("observation", "action"), self.sizes, strict=True):
             names, columns = (
@@ -55,6 +56,12 @@ class Candidate:
                     f"{', '.join(columns)}. Give the same columns in the same order, with "
                     f"data.columns.{key}s=[...]."
                 )
+        trained, given = getattr(self.policy, "observation_shape", None), dataset.observation_shape
+        if trained and given and list(entries(trained)) != list(entries(given)):
+            raise DataError(
+                f"{self.name} observes {describe_shape(trained)}, and the data has "
+                f"{describe_shape(given)}. Give the same entries in the same order."
+            )
 
     def notes(self, dataset: OfflineDataset) -> Iterator[str]:
         """Yield caveats about the policy's run: it used other data, or is unfinished."""

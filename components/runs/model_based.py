@@ -85,14 +85,15 @@ class ModelBased(WorldAlgorithm):
         """
         from offbeat.components.policies.policy_file import make_policy
         from offbeat.components.runs import termination_choice
+        from offbeat.components.runs.episode_limit import histories_and_limit
         from offbeat.components.world.imagined_env import ImaginedEnv
 
         if not run.is_training:
             return None
         problem, rollouts = run.problem, self.rollouts
-        # With no simulator to say, as long as the longest logged episode, if a tape can hold that.
-        longest = min(problem.longest_episode, max(1, self.train.batch_size - 1))
-        step_limit = rollouts.step_limit or problem.spaces.step_limit or longest
+        # Fitting alone imagines nothing, so it needs no answer about an episode's length.
+        horizon = 1 if self.world.only else rollouts.horizon
+        logged, step_limit = histories_and_limit(run, rollouts.step_limit, horizon)
         self.require_room(run, step_limit)
         rule = termination_choice.choose_rule(problem, rollouts.termination)
         world = self.world_model(run)
@@ -103,7 +104,7 @@ class ModelBased(WorldAlgorithm):
         penalty = rollouts.penalty * run.scalers.reward_scale.item() / (calibration.mean or 1)
         env = ImaginedEnv(
             world,
-            run.dataset[:],
+            logged,
             problem.spaces.action_low,
             problem.spaces.action_high,
             step_limit=step_limit,

@@ -10,17 +10,23 @@ import numpy as np
 from offbeat.components.analysis.jumps import describe_jumps
 from offbeat.components.data import MINARI
 from offbeat.components.data.dataset import OfflineDataset
-from offbeat.components.data.episodes import history_ends, steps_since
 from offbeat.components.data.log import format_items
 from offbeat.components.data.rewards import why_rewards_cannot_rank
 from offbeat.components.envs.data_fit import check_data_fits, describe_actions_outside
-from offbeat.components.envs.spaces import Spaces, logged_levels, logged_spaces, spaces_of
+from offbeat.components.envs.spaces import (
+    Spaces,
+    logged_levels,
+    logged_spaces,
+    shaped_like,
+    spaces_of,
+)
 from offbeat.components.envs.tasks import TASKS, find_task
 from offbeat.components.errors import DataError, SettingError
 from offbeat.components.policies.scalers import Scalers
 from offbeat.components.runs.data_loading import load_data
 from offbeat.components.runs.sections import Data
 from offbeat.components.runs.user_code import import_simulator
+from offbeat.components.world.histories import Histories
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +40,7 @@ class Problem:
     task: str | None  # gives the limits and the termination rule
     scored_on: str | None
     spaces: Spaces
+    simulator_fault: str | None = None  # why the simulator that the data names is not used
 
     @classmethod
     def load(cls, data: Data, eval_env: str | None, dataset: OfflineDataset | None = None) -> Self:
@@ -41,20 +48,25 @@ class Problem:
         data = replace(data, name=data.name and import_simulator(data.name))
         for name in filter(None, (scored_on, data.name)):
             if not name.startswith(MINARI):  # which may be yet to download
-                spaces_of(find_task(name), for_scoring=name != data.name)  # fails early
+                spaces_of(find_task(name), for_scoring=True)  # fails early
         dataset = load_data(data) if dataset is None else dataset
-        task, spaces = find_simulator(data.name, dataset)
+        task, spaces, fault = _find_simulator_or_fault(data.name, dataset)
         if scored_on:
-            check_data_fits(dataset, scored_on, spaces_of(find_task(scored_on), for_scoring=True))
-        return cls(data, dataset, task, scored_on or task, _limited(spaces, data, dataset))
+            check_data_fits(dataset, scored_on, _scoring_spaces(scored_on, dataset))
+        return cls(data, dataset, task, scored_on or task, _limited(spaces, data, dataset), fault)
 
     @property
     def is_benchmark(self) -> bool:
         return self.task in TASKS
 
     @cached_property
-    def longest_episode(self) -> int:
-        return int(steps_since(history_ends(self.dataset[:]).roll(1)).max()) + 1
+    def histories(self) -> Histories:
+        """The order and the length of the logged episodes, even if their rows are shuffled."""
+        return Histories.of(self.dataset[:])
+
+    @property
+    def longest_episode(self) -> int | None:
+        return self.histories.episode_length
 
     @property
     def labels(self) -> dict[str, Any]:
@@ -64,6 +76,8 @@ class Problem:
             "trained_on": str(self.dataset.source),
             "observation_names": self.dataset.observation_names,
             "action_names": self.dataset.action_names,
+            "observation_shape": self.dataset.observation_shape,
+            "action_shape": self.dataset.action_shape,
         }
 
     def scalers(self, *, may_terminate: bool = False) -> Scalers:
@@ -99,7 +113,7 @@ class Problem:
                     "'terminated'."
                 )
         for name in dict.fromkeys(filter(None, (self.task, self.scored_on))):
-            spaces = _limited(spaces_of(find_task(name), for_scoring=True), data, dataset)
+            spaces = _limited(_scoring_spaces(name, dataset), data, dataset)
             questions += describe_actions_outside(dataset, name, spaces)
         return questions
 
@@ -133,8 +147,10 @@ class Problem:
 
     @property
     def _keeps_to_logged_values(self) -> bool:
-        """A simulator's actions are continuous, whatever the log happens to hold."""
-        return self.task is None if self.data.whole_actions is None else self.data.whole_actions
+        """A simulator says whether its actions are continuous, whatever the log holds."""
+        if self.data.whole_actions is not None:
+            return self.data.whole_actions
+        return self.task is None or self.spaces.has_discrete_actions
 
     @cached_property
     def _whole(self) -> list[bool]:
@@ -151,18 +167,35 @@ class Problem:
 
 def find_simulator(name: str | None, dataset: OfflineDataset) -> tuple[str | None, Spaces]:
     """Return the named task, or else the one that the data names, and its spaces."""
-    datas_task = dataset.source.task
-    if task := name or datas_task:
-        try:
-            spaces = spaces_of(find_task(task))
-        except SettingError as error:
-            if task != datas_task or task in TASKS:
-                raise
-            log.warning("%s Training goes on without this simulator.", error)
-        else:
-            check_data_fits(dataset, task, spaces)
-            return task, spaces
-    return None, logged_spaces(dataset[:])
+    return _find_simulator_or_fault(name, dataset)[:2]
+
+
+def _find_simulator_or_fault(
+    name: str | None, dataset: OfflineDataset
+) -> tuple[str | None, Spaces, str | None]:
+    """Also return why the data's own simulator is passed over, if it is broken or differs."""
+    task = name or dataset.source.task
+    if task is None:
+        return None, logged_spaces(dataset[:]), None
+    try:
+        if task == dataset.source.task and task.startswith(MINARI):
+            from offbeat.components.envs.minari_tasks import try_own_simulator  # it needs an extra
+
+            try_own_simulator(task.removeprefix(MINARI), dataset[:1]["action"][0].numpy().copy())
+        spaces = spaces_of(shaped_like(find_task(task), dataset.observation_shape))
+    except SettingError as error:
+        if task != dataset.source.task or task in TASKS:
+            raise
+        log.warning("%s Training goes on without this simulator.", error)
+        return None, logged_spaces(dataset[:]), str(error)
+    check_data_fits(dataset, task, spaces)
+    return task, spaces, None
+
+
+def _scoring_spaces(name: str, dataset: OfflineDataset) -> Spaces:
+    """Return a simulator's spaces, once they are flattened like the data."""
+    task = shaped_like(find_task(name), dataset.observation_shape)
+    return spaces_of(task, for_scoring=True, names=dataset.observation_names)
 
 
 def _limited(spaces: Spaces, data: Data, dataset: OfflineDataset) -> Spaces:

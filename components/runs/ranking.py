@@ -17,6 +17,7 @@ from offbeat.components.progress import progress_bar
 from offbeat.components.runs import termination_choice
 from offbeat.components.runs.candidates import Candidate, find_candidates
 from offbeat.components.runs.data_loading import load_data
+from offbeat.components.runs.episode_limit import logged_step_limit
 from offbeat.components.runs.judge import fit_judge, load_judge
 from offbeat.components.runs.problem import Problem, find_simulator
 from offbeat.components.runs.sections import Data
@@ -25,6 +26,10 @@ from offbeat.components.world.termination import RULES, termination_rule
 from offbeat.components.world.world_file import find_world
 
 LONGEST = 1000  # steps of an episode, where neither a task nor the user says
+FRAGMENTS = (
+    "the rows do not form whole episodes, so the logged return is only an estimate from the mean "
+    "reward. The order still holds, for episodes that start at any logged step."
+)
 
 log = logging.getLogger(__name__)
 
@@ -62,16 +67,19 @@ def rank_policies(
         problem, options.termination or _usual_rule(problem, config)
     )
 
-    dataset, seed = problem.dataset, options.seed
+    dataset, histories, seed = problem.dataset, problem.histories, options.seed
+    logged = histories.in_order(dataset[:])
+    step_limit = options.steps or logged_step_limit(problem, LONGEST, "--steps 200")
+    if histories.were_shuffled:
+        log.warning(histories.describe())
     path = find_world(options.world or fit_judge(dataset, seed, options.epochs, options.device))
     world, threshold = load_judge(path, dataset, cache=options.world is None)
     judge = ImaginedEvaluation(
         world,
-        dataset[:],
+        logged,
         threshold,
-        step_limit=options.steps
-        or problem.spaces.step_limit
-        or min(problem.longest_episode, LONGEST),
+        step_limit=step_limit,
+        whole_episodes=histories.are_whole,
         episodes=options.episodes,
         terminates=rule,
         terminal_reward=termination_choice.terminal_reward(problem),
@@ -89,7 +97,7 @@ def rank_policies(
         for candidate in candidates
         if options.world and candidate.may_be_trained_in(digest)
     ]
-    doubt = doubt_about_episodes(dataset[:], rule, world)
+    doubt = doubt_about_episodes(logged, rule, world) if histories.are_whole else FRAGMENTS
     diverged = [candidate.name for candidate in candidates if candidate.has_diverged]
     ranking = Ranking.of(returns, judge.logged_return, at_home, doubt, diverged)
     return {

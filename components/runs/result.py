@@ -54,6 +54,8 @@ class Result:
             f"{record['updates']:,} updates on {record['dataset']['description']}: "
             f"{', '.join(figures) or 'not evaluated'}. The policy is in {self.folder}"
         ]
+        if record.get("unscored"):
+            lines.append(f"It has no simulator to be scored in. {record['unscored']}")
         if self.diverged:
             lines.append(f"This run diverged, so do not rely on its policy. {record['divergence']}")
         elif record.get("warnings"):

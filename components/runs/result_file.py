@@ -8,6 +8,7 @@ from dataclasses import asdict
 from importlib.metadata import version
 from typing import Any
 
+from offbeat.components.envs.guard import SimulatorError
 from offbeat.components.envs.tasks import find_task
 from offbeat.components.errors import DataError
 from offbeat.components.policies.policy import POLICY_FILE, SavablePolicy
@@ -34,13 +35,15 @@ class ResultFile:
     def __init__(self, run: Run) -> None:
         self.settings, self.folder, self.hardware = run.algorithm, run.folder, run.hardware
         self.problem = run.problem
+        self._simulator_fault = run.problem.simulator_fault
 
     def finish(
         self, metrics: Mapping[str, float], health: Health, extras: dict[str, Any]
     ) -> dict[str, Any]:
         """Write and return the result of a run that has made all its updates."""
+        # If the simulator has failed, the last metrics are an earlier policy's.
         evaluated = {name.removeprefix("eval/"): value for name, value in metrics.items()}
-        scores = _scores(evaluated, self.evaluation())
+        scores = _scores({} if self._unscored else evaluated, self.evaluation())
         result = self._result(self.settings.train.updates, scores, health, health.divergence)
         self.folder.write_result(result := result | extras)
         return result
@@ -88,7 +91,9 @@ class ResultFile:
         ):
             return
         log.info("Scoring it anew, on %d episodes of %s.", evaluation.episodes, evaluation.task)
-        result |= scoring | _scores(evaluation(policy), evaluation)
+        if not (metrics := self.score(policy, evaluation)):
+            return
+        result |= scoring | _scores(metrics, evaluation) | {"unscored": None}
         policy.task = evaluation.task
         policy.save(self.folder.path / POLICY_FILE)
         self.write_config()
@@ -104,10 +109,28 @@ class ResultFile:
 
     def evaluation(self) -> Evaluation | None:
         settings, problem = self.settings, self.problem
-        if not (settings.eval.episodes and problem.scored_on):
+        if not (settings.eval.episodes and problem.scored_on) or self._unscored:
             return None
         episodes, seed = settings.eval.episodes, stream_seed(settings.seed, "evaluation")
         return Evaluation(problem.scored_on, episodes, seed, problem.longest_episode)
+
+    def score(self, policy: SavablePolicy, evaluation: Evaluation) -> dict[str, float]:
+        """Return an evaluation's metrics, or none once the data's own simulator has failed."""
+        if self._unscored:
+            return {}
+        try:
+            return evaluation(policy)
+        except SimulatorError as error:
+            if self.settings.eval.env or evaluation.task != self.problem.dataset.source.task:
+                raise  # the user chose this simulator
+            log.warning("%s The run goes on without this simulator, and is not scored.", error)
+            self._simulator_fault = str(error)
+            return {}
+
+    @property
+    def _unscored(self) -> str | None:
+        """Why the run is not scored, if that is the fault of the data's own simulator."""
+        return None if self.settings.eval.env else self._simulator_fault
 
     def write_config(self) -> None:
         """Write the resolved settings, and the part of the result that is known from the start."""
@@ -122,6 +145,7 @@ class ResultFile:
             "divergence": divergence,
             "stopped": False,
             "warnings": list(health.warnings.values()),
+            "unscored": self._unscored,
         }
         return {"updates": updates} | scores | verdict | self._context()
 

@@ -105,6 +105,17 @@ def affecting_learning(settings: Algorithm, problem: Problem) -> dict[str, Any]:
     }
 
 
+def may_change(settings: Algorithm, problem: Problem) -> tuple[str, ...]:
+    """Return the bound settings that are not compared when a run resumes.
+
+    A Minari dataset's own simulator may break or be mended in the meantime. The run has stored what
+    it took from there: the action limits and the step limit.
+    """
+    source = problem.dataset.source
+    uses_own_simulator = source.kind == "minari" and settings.data.name in (None, source.task)
+    return (*MAY_CHANGE, "data.name") if uses_own_simulator else MAY_CHANGE
+
+
 def keep_unlinked_identity(dataset: OfflineDataset, began: dict[str, Any]) -> None:
     """A run from before 0.4 knows an HDF5 file with links by that file's own hash alone."""
     unlinked = replace(dataset.source, linked="")

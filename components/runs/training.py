@@ -135,7 +135,8 @@ def _start(algorithm: Algorithm, given: OfflineDataset | None) -> Iterator[Run]:
     with RunFolder(path) as folder:
         bound = resuming.affecting_learning(algorithm, problem) | inputs
         bound |= {"device": hardware.device.type, "precision": hardware.precision}
-        folder.bind(bound, may_change=resuming.MAY_CHANGE, command=asdict(command))
+        may_change = resuming.may_change(algorithm, problem)
+        folder.bind(bound, may_change=may_change, command=asdict(command))
         log.info("Run: %s (%s; threads: %d)", folder.path, hardware, torch.get_num_threads())
         scalers = stored_scalers(folder) or problem.scalers(may_terminate=may_terminate)
         RandomState(hardware.device).seed(stream_seed(algorithm.seed, "learning"))

@@ -19,6 +19,7 @@ from offbeat.components.envs.spaces import (
     flatten_spaces,
     make_rendering_simulator,
     make_simulator,
+    shaped_like,
     spaces_of,
 )
 from offbeat.components.envs.tasks import find_task
@@ -35,7 +36,7 @@ class Evaluation:
     A copy of the policy runs on the CPU, and PyTorch's random state is left unchanged.
 
     Args:
-        task: a dataset name or a Gymnasium id. Non-vector spaces are converted to vectors.
+        task: a dataset name or a Gymnasium id. Other spaces are flattened like the policy's data.
         step_limit: ends the episodes of a simulator that has no limit of its own.
 
     Example:
@@ -70,7 +71,8 @@ class Evaluation:
         # The Evaluator seeds the GPUs too, so fork the random state of those in use.
         gpus = [gpu for gpu in all_gpus if torch.cuda.memory_reserved(gpu)]
         make = make_rendering_simulator if video else make_simulator
-        simulator = make(self._task, max_episode_steps=self.step_limit)
+        task = shaped_like(self._task, getattr(policy, "observation_shape", None))
+        simulator = make(task, max_episode_steps=self.step_limit)
         camera = filming(simulator, Path(video).expanduser()) if video else nullcontext(simulator)
         with torch.random.fork_rng(devices=gpus), torch.no_grad(), simulator, camera as filmed:
             env = flatten_spaces(filmed, getattr(policy, "observation_names", None))
