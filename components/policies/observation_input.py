@@ -165,7 +165,7 @@ class ObservationInput:
     def _numbers(self, given: Any, name: str | None = None) -> Tensor:
         """Return anything that holds an array of numbers as a tensor."""
         values = given
-        if not isinstance(given, Tensor):
+        if not _needs_no_copy(given):
             try:
                 # A pandas column of vectors only becomes an array by way of a list.
                 has_objects = getattr(given, "dtype", None) == np.object_
@@ -183,6 +183,14 @@ class ObservationInput:
 
     def _refusal(self, fault: str) -> DataError:
         return DataError(f"The policy takes {self._expected()}. {fault}")
+
+
+def _needs_no_copy(given: Any) -> bool:
+    """Return whether PyTorch takes this as it is. It refuses reversed and read-only arrays."""
+    if not isinstance(given, np.ndarray):
+        return isinstance(given, Tensor)
+    is_float = given.dtype == np.float32 or given.dtype == np.float64
+    return is_float and given.flags.writeable and min(given.strides, default=0) >= 0
 
 
 def _has_places(shape: dict[str, Shape], count: int) -> bool:

@@ -22,6 +22,7 @@ from offbeat.components.envs.spaces import (
 )
 from offbeat.components.envs.tasks import TASKS, find_task
 from offbeat.components.errors import DataError, SettingError
+from offbeat.components.policies.input_shapes import describe_shape
 from offbeat.components.policies.scalers import Scalers
 from offbeat.components.runs.data_loading import load_data
 from offbeat.components.runs.sections import Data
@@ -136,6 +137,11 @@ class Problem:
             ]
             log.info("Observations: %s", ", ".join(dataset.observation_names))
             log.info("Actions: %s", ", ".join(actions))
+        if isinstance(dataset.observation_shape, dict):
+            log.info(
+                "An observation is %s. As a vector, from a simulator too, it must have that order.",
+                describe_shape(dataset.observation_shape),
+            )
         for note in [*dataset.notes, *([] if self.task else describe_jumps(dataset))]:
             log.warning(note)
 

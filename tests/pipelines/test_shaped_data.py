@@ -64,7 +64,11 @@ def test_a_simulator_is_flattened_in_the_order_of_the_policys_data():
 
 @pytest.mark.parametrize(
     ("algorithm", "tiny"),
-    [("swdg", TINY), ("neubay", (*TINY_NEUBAY, "world.lr=0.02")), ("mytd3bc", TINY_MINE)],
+    [
+        ("swdg", TINY),
+        pytest.param("neubay", (*TINY_NEUBAY, "world.lr=0.02"), marks=pytest.mark.slow),
+        pytest.param("mytd3bc", TINY_MINE, marks=pytest.mark.slow),
+    ],
 )
 def test_a_run_on_dictionaries_is_scored_and_acts_on_them(algorithm, tiny):
     write_log(SHAPE)

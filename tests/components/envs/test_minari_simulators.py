@@ -16,7 +16,7 @@ from offbeat.components.runs.sections import Data
 
 minari = pytest.importorskip("minari")
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
 NAME = "minari:plant-v0"
 TRAIN = ("swdg", "--config-name=custom", *TINY[2:], f"data.name={NAME}", "run_dir=run")
 SCORED = ("eval.episodes=1", "eval.every=4", "train.updates=8")
@@ -107,6 +107,7 @@ def test_a_simulator_with_its_entries_in_another_order_is_flattened_like_the_dat
         assert steps["observation"][0].tolist() == [1, 0, 0, 0, 0, 0, 0]
 
 
+@pytest.mark.slow
 def test_a_run_says_why_it_is_unscored_and_resumes_once_the_simulator_is_mended(capsys):
     record()
     with pytest.MonkeyPatch.context() as patch:

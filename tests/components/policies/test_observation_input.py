@@ -60,7 +60,7 @@ def test_data_with_both_columns_and_a_shape_gives_a_policy_that_takes_either():
 
 
 def test_a_stack_is_read_row_by_row():
-    stack = np.array([[1, 2, 3], [4, 5, 6]])
+    stack = np.array([[1.0, 2, 3], [4, 5, 6]])
     for given in (stack, deque(stack), stack[::-1].copy()[::-1], VECTOR):
         assert flatten(given, shape=(2, 3)) == VECTOR
     assert flatten([stack] * 4, shape=(2, 3)) == [VECTOR] * 4

@@ -101,6 +101,7 @@ def test_neubay_imagines_whole_episodes_and_an_older_run_goes_on_as_it_began(cap
     assert longest_rollout() <= 2
 
 
+@pytest.mark.slow
 def test_neubay_asks_for_the_length_that_the_data_does_not_give(capsys):
     np.savez("log.npz", **log([30] * 100, share=0.1))
     assert "rollouts.step_limit=" in refusal(capsys, *neubay("rollouts.horizon=null"))
