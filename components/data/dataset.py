@@ -103,7 +103,7 @@ class OfflineDataset(D4RLExperienceReplay):
     @cached_property
     def questions(self) -> list[str]:
         """Published and recorded files come from a simulator, and raise none."""
-        if self.source.kind in ("d4rl", "neorl", "replica"):
+        if self.source.kind in ("d4rl", "neorl", "neorl2", "validation", "replica"):
             return []
         questions = []
         if len(self._lost_rewards) and self.repairs.last_rows is None:

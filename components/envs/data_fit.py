@@ -6,7 +6,7 @@ from offbeat.components.data.dataset import OfflineDataset
 from offbeat.components.data.log import format_rows
 from offbeat.components.envs.mazes import MAZES
 from offbeat.components.envs.spaces import Spaces
-from offbeat.components.envs.tasks import BENCHMARKS, TASKS, find_task
+from offbeat.components.envs.tasks import BENCHMARKS, TASKS, WITH_X, find_task
 from offbeat.components.errors import DataError
 
 # HalfCheetah and Walker2d have the same shapes, but nearly all their data is at these heights.
@@ -62,9 +62,9 @@ def _describe_mismatch(observations: np.ndarray, simulator: str) -> str | None:
     if "maze" in benchmark.options:
         share = MAZES[benchmark.options["maze"]].blocks(observations[:, :2]).mean()
         return f"{share:.0%} of the positions are inside the walls" if share > 0.02 else None
-    robot = benchmark.entry_point.partition(":")[2]
+    robot = benchmark.entry_point.partition(":")[2].removeprefix("Safety")
     if robot in HEIGHTS:
-        low, high = np.quantile(observations[:, int("NeoRL" in simulator)], [0.01, 0.99])
+        low, high = np.quantile(observations[:, int(benchmark.options == WITH_X)], [0.01, 0.99])
         for other, (min_height, max_height) in HEIGHTS.items():
             if other != robot and min_height < low < high < max_height:
                 return f"the heights ({low:.2f} to {high:.2f}) are {other.lower()}'s, and not those"

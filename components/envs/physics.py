@@ -1,4 +1,4 @@
-"""Reproduce on current MuJoCo the physics that D4RL was recorded with."""
+"""Load a MuJoCo robot with its stock physics, or with those that D4RL was recorded with."""
 
 import warnings
 from typing import Any
@@ -27,13 +27,17 @@ def restore_capsule_masses(model: mujoco.MjModel, xml_path: str) -> None:
     mujoco.mj_setConst(model, mujoco.MjData(model))
 
 
-class D4RLPhysics(MujocoEnv):
-    """A mixin that restores D4RL's physics. List it after the Gymnasium robot in the bases."""
+class StockPhysics(MujocoEnv):
+    """A mixin that loads a Gymnasium robot as it is, without a warning or a log file.
 
-    weighs_capsules = True  # false where the model states its own masses
+    List it after the robot in the bases.
+    """
 
     def _edit(self, spec: mujoco.MjSpec) -> None:
         """Change the model before it is compiled."""
+
+    def _adjust(self, model: mujoco.MjModel) -> None:
+        """Change the model after it is compiled."""
 
     def _initialize_simulation(self) -> tuple[Any, Any]:
         with warnings.catch_warnings():
@@ -42,11 +46,20 @@ class D4RLPhysics(MujocoEnv):
             spec = mujoco.MjSpec.from_file(self.fullpath)
             self._edit(spec)
             model = spec.compile()
-            if self.weighs_capsules:
-                restore_capsule_masses(model, self.fullpath)
-        # Current MuJoCo appears to add two geoms' margins, where the old one took the larger.
-        model.geom_margin[:] /= 2
+            self._adjust(model)
         screen = model.vis.global_
         screen.offwidth = max(screen.offwidth, self.width)
         screen.offheight = max(screen.offheight, self.height)
         return model, mujoco.MjData(model)
+
+
+class D4RLPhysics(StockPhysics):
+    """A mixin that restores D4RL's physics. List it after the Gymnasium robot in the bases."""
+
+    weighs_capsules = True  # false where the model states its own masses
+
+    def _adjust(self, model: mujoco.MjModel) -> None:
+        if self.weighs_capsules:
+            restore_capsule_masses(model, self.fullpath)
+        # Current MuJoCo appears to add two geoms' margins, where the old one took the larger.
+        model.geom_margin[:] /= 2

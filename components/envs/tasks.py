@@ -11,6 +11,7 @@ from offbeat.components.envs.task import Reference, Task
 from offbeat.components.errors import SettingError
 
 BANDIT, BANDIT_PULLS = "offbeat/Bandit-v0", 100
+WITH_X = {"exclude_current_positions_from_observation": False}  # the x position comes first
 NAMING = (
     "Write a dataset as hopper-medium-v2, a Minari dataset as minari:mujoco/hopper/medium-v0, "
     "and, in a command, a simulator of your own as module:Plant-v0."
@@ -36,9 +37,15 @@ def _gym(robot: str, reference: Reference) -> dict[str, Benchmark]:
 
 def _neorl(robot: str, reference: Reference) -> dict[str, Benchmark]:
     names = tuple(f"{robot}-v3-{kind}" for kind in ("low", "medium", "high"))
-    with_x = {"exclude_current_positions_from_observation": False}
-    benchmark = Benchmark(f"locomotion:{robot}", 1000, reference, names, with_x)
+    benchmark = Benchmark(f"locomotion:{robot}", 1000, reference, names, WITH_X)
     return {f"offbeat/NeoRL{robot}-v3": benchmark}
+
+
+def _neorl2(
+    task: str, entry_point: str, limit: int, reference: Reference, **options: Any
+) -> dict[str, Benchmark]:
+    names = (task, f"{task}-val")
+    return {f"offbeat/{task}-v0": Benchmark(entry_point, limit, reference, names, options)}
 
 
 def _adroit(task: str, limit: int, reference: Reference) -> dict[str, Benchmark]:
@@ -59,6 +66,10 @@ BENCHMARKS = {
     **_neorl("HalfCheetah", (-298.0, 12284.0)),
     **_neorl("Hopper", (5.0, 3294.0)),
     **_neorl("Walker2d", (1.0, 5143.0)),
+    **_neorl2("DMSD", "dmsd:DoubleMassSpringDamper", 100, (30.60, 849.51)),
+    **_neorl2(
+        "SafetyHalfCheetah", "safety_cheetah:SafetyHalfCheetah", 1000, (-283.0, 2507.0), **WITH_X
+    ),
     **_adroit("Pen", 100, (96.262799, 3076.833102)),
     **_adroit("Door", 200, (-56.512833, 2880.569309)),
     **_adroit("Hammer", 200, (-274.856578, 12794.134825)),

@@ -84,7 +84,7 @@ class Problem:
     def questions(self, *, may_terminate: bool = False) -> list[str]:
         """Return what would make a policy wrong, each with the setting that answers it."""
         dataset, data = self.dataset, self.data
-        if dataset.source.kind in ("d4rl", "neorl"):
+        if dataset.source.kind in ("d4rl", "neorl", "neorl2", "validation"):
             return []
         questions = [] if data.random_steps and not data.path else list(dataset.questions)
         if not questions and not self.is_benchmark:

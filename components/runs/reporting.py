@@ -128,7 +128,8 @@ def _data(settings: dict[str, Any], config: dict[str, Any], context: dict[str, A
     if kind == "replica":  # of its own task, whichever preset read it
         described = re.findall(r"\(a replica of (.*), not the", context["dataset"]["description"])
         name = context["dataset"].get("replica_of") or described[-1]  # before 0.4, only described
-    benchmark = name if kind in ("replica", "d4rl", "neorl") else task if kind == "file" else None
+    names_itself = kind in ("replica", "d4rl", "neorl", "neorl2")
+    benchmark = name if names_itself else task if kind == "file" else None
     is_scored_there = benchmark in TASKS and TASKS[benchmark].simulator == context["simulator"]
     return Data(
         name, kind, fingerprint, benchmark if is_scored_there else None, context["simulator"]

@@ -1,5 +1,6 @@
 """Finding the run that a command began, and going on with the settings that it began with."""
 
+import copy
 import logging
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -110,6 +111,15 @@ def keep_unlinked_identity(dataset: OfflineDataset, began: dict[str, Any]) -> No
     unlinked = replace(dataset.source, linked="")
     if str(began.get("data.path")).endswith(unlinked.fingerprint):
         dataset.source = unlinked
+
+
+def keep_without_simulator(settings: Algorithm, problem: Problem, began: dict[str, Any]) -> Problem:
+    """Return the problem of a run that began before its file was known to be NeoRL-2's."""
+    if problem.dataset.source.kind not in ("neorl2", "validation") or began["data.name"]:
+        return problem
+    dataset = copy.copy(problem.dataset)  # later runs in this process share the original
+    dataset.source = replace(dataset.source, task=None)
+    return Problem.load(settings.data, settings.eval.env, dataset)
 
 
 def _runs_of(

@@ -120,6 +120,7 @@ def _start(algorithm: Algorithm, given: OfflineDataset | None) -> Iterator[Run]:
         if any(key.startswith("data.") for key in kept):
             problem = Problem.load(algorithm.data, algorithm.eval.env, dataset)
         resuming.keep_unlinked_identity(problem.dataset, began)
+        problem = resuming.keep_without_simulator(algorithm, problem, began)
 
     problem.report()
     may_terminate = algorithm.may_terminate(problem.task)

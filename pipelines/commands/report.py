@@ -32,6 +32,8 @@ def main() -> None:
             raise DataError("None of these runs has begun to train an agent.")
         tables = write_report(records, folder)
         print("\n".join(tables[name].text() for name in ("scores", "across") if tables[name].rows))
+        if (published := tables["published"]).rows:
+            print(f"{published.text()}{published.caption}\n")
         print(f"The page is {folder / PAGE}, with the tables beside it.")
 
 

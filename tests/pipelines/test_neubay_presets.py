@@ -55,8 +55,9 @@ OTHERS = {
 }
 
 
-def test_the_presets_are_the_tables_and_three_of_our_own():
-    assert published_presets(NEUBAY) == sorted([*ROWS, *OTHERS, "quickstart", "bandit", "custom"])
+def test_the_presets_are_the_tables_and_our_own():
+    our_own = ["quickstart", "bandit", "custom", "neorl2_dmsd", "neorl2_safety_halfcheetah"]
+    assert published_presets(NEUBAY) == sorted([*ROWS, *OTHERS, *our_own])
 
 
 @pytest.mark.parametrize("preset", OTHERS)

@@ -31,8 +31,9 @@ ADROIT = [
 ]
 
 
-def test_the_presets_are_the_tables_the_quickstart_and_custom():
-    assert published_presets(SWDG) == sorted([*ROWS, *ADROIT, "quickstart", "custom"])
+def test_the_presets_are_the_tables_and_our_own():
+    our_own = ["quickstart", "custom", "neorl2_dmsd", "neorl2_safety_halfcheetah"]
+    assert published_presets(SWDG) == sorted([*ROWS, *ADROIT, *our_own])
 
 
 @pytest.mark.parametrize("preset", ADROIT)

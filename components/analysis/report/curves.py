@@ -93,7 +93,7 @@ def _draw_group(axes: Any, group: Group, title: str, colour: Any) -> None:
         mean = np.mean([np.interp(steps, curve[0], curve[1]) for curve in curves], axis=0)
         axes.plot(steps, mean, color=colour, linewidth=1.8)
     if title == "Score" and group.published is not None:
-        axes.axhline(group.published, color=colour, linestyle="--", linewidth=0.9)
+        axes.axhline(group.published.score, color=colour, linestyle="--", linewidth=0.9)
 
 
 def _rescale_if_diverged(axes: Any) -> None:

@@ -1,13 +1,11 @@
 """Which runs may be averaged, under what names, and what a reader must be told about them."""
 
-import csv
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
-from importlib.resources import files
 from typing import Any
 
+from offbeat.components.analysis.report.published import PublishedScore, published_scores
 from offbeat.components.analysis.report.records import Data, RunRecord
 from offbeat.components.analysis.report.statistics import Estimate, mean_over_seeds
 from offbeat.components.text import show
@@ -19,6 +17,8 @@ LONGEST_NAME = 60  # a method with more changes than fit gets a number
 ORIGINS = {
     "d4rl": "",
     "neorl": "",
+    "neorl2": "",
+    "validation": "validation file",
     "minari": "Minari",
     "replica": "replica",
     "file": "local file",
@@ -70,10 +70,12 @@ class Group:
         return mean_over_seeds(self.values) if self.values else None
 
     @property
-    def published(self) -> float | None:
+    def published(self) -> PublishedScore | None:
         """The paper's score of this very method. A user's class has none, whatever its name."""
         run = self.runs[0]
-        return None if run.source_sha256 else _published().get((self.data.benchmark, run.method))
+        if run.source_sha256:
+            return None
+        return published_scores().get((self.data.benchmark, run.method))
 
     def notes(self) -> Iterator[str]:
         if failed := sum(bool(run.divergence) for run in self.runs):
@@ -93,7 +95,7 @@ class Group:
 def group_runs(records: Sequence[RunRecord]) -> tuple[list[Group], dict[str, str]]:
     """The groups in order, and the settings behind each method that is named by a number."""
     by_precision = len({run.conditions["precision"] for run in records}) > 1
-    published = {method for _, method in _published()}
+    published = {method for _, method in published_scores()}
     sources = defaultdict(set)
     for run in records:
         sources[run.method].add(run.source_sha256)
@@ -166,10 +168,3 @@ def _dataset_names(datasets: Iterable[Data]) -> dict[Data, str]:
             marks.append(f"as {data.benchmark}")
         names[data] = f"{data.name} ({', '.join(filter(None, marks))})".removesuffix(" ()")
     return names
-
-
-@cache
-def _published() -> dict[tuple[str | None, str], float]:
-    table = files("offbeat.components.analysis.report").joinpath("published.csv").read_text()
-    rows = csv.DictReader(table.splitlines())
-    return {(row["dataset"], row["method"]): float(row["score"]) for row in rows}

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from offbeat.components.analysis.markup import Cell, Table
 from offbeat.components.analysis.report.groups import ORIGINS, Group
+from offbeat.components.analysis.report.published import CAVEATS, NEORL2, caveats, published_scores
 from offbeat.components.analysis.report.statistics import Estimate, interquartile_mean
 from offbeat.components.text import show
 
@@ -17,11 +18,6 @@ DIVERGED = (
     " A run that diverged counts as a failed seed: with its last evaluation, or with its lowest if "
     "values that were not finite stopped it."
 )
-PUBLISHED = (
-    " Published scores are on the real files, at the papers' full settings and lengths. SWDG's and "
-    "EDAC's are from the SWDG paper (5 seeds). NEUBAY's used the LRU, and are second-hand and "
-    "approximate."
-)
 ACROSS = (
     "The interquartile mean of the runs' normalised scores, each dataset weighing the same, with a "
     "95% bootstrap interval stratified by dataset. Published files, replicas and other data are "
@@ -31,17 +27,18 @@ ACROSS = (
 
 def report_tables(groups: Sequence[Group], numbered: dict[str, str]) -> dict[str, Table]:
     """Return the report's tables, keyed by the names of their CSV files."""
-    has_published = any(group.published for group in groups)
+    published = [group.published for group in groups if group.published]
     has_diverged = any(run.divergence for group in groups for run in group.runs)
     interval = ["95% low", "95% high"]
     return {
         "scores": Table(
             "Final scores",
-            SCORES + (DIVERGED if has_diverged else "") + (PUBLISHED if has_published else ""),
+            " ".join([SCORES + (DIVERGED if has_diverged else ""), *caveats(published)]),
             ["Dataset", "Method", "Updates", "Seeds", "Score", *interval, "Published", "Notes"],
             [_score_row(group) for group in groups],
             ends_in_notes=True,
         ),
+        "published": _neorl2_table(groups),
         "across": Table(
             "Across datasets",
             ACROSS,
@@ -88,9 +85,25 @@ def _score_row(group: Group) -> list[Cell]:
         max((run.updates for run in counted), default=None),
         len(counted),
         *_cells(group.mean),
-        group.published,
+        group.published.score if group.published else None,
         "; ".join(group.notes()),
     ]
+
+
+def _neorl2_table(groups: Sequence[Group]) -> Table:
+    """Return every method's published score on the NeoRL-2 files that these runs trained on."""
+    scores = {key: row.score for key, row in published_scores().items() if row.paper == NEORL2}
+    methods = list(dict.fromkeys(method for _, method in scores))
+    trained_on = {group.data.benchmark for group in groups if group.data.kind == "neorl2"}
+    return Table(
+        "Published scores on the same data",
+        CAVEATS[NEORL2],
+        ["Dataset", *methods],
+        [
+            [dataset, *(scores.get((dataset, method)) for method in methods)]
+            for dataset in sorted(filter(None, trained_on))
+        ],
+    )
 
 
 def _across(groups: Sequence[Group]) -> Iterator[list[Cell]]:

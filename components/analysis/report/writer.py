@@ -18,8 +18,8 @@ from offbeat.components.errors import SettingError
 from offbeat.components.files import write_atomic
 
 PAGE, RECORDS = "report.html", "runs.json"
-FOR_PAPERS = ("scores", "across", "variants")
-FIRST = 2  # tables that come before the curves
+FOR_PAPERS = ("scores", "published", "across", "variants")
+FIRST = 3  # tables that come before the curves
 
 
 def write_report(records: Sequence[RunRecord], folder: Path) -> dict[str, Table]:

@@ -1,4 +1,4 @@
-"""Download D4RL's and NeoRL's files into the folder that the `d4rl` package uses."""
+"""Download the files of D4RL, NeoRL and NeoRL-2 into the folder that the `d4rl` package uses."""
 
 import csv
 import hashlib
@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
+from typing import Literal
 
 from filelock import FileLock, Timeout
 
@@ -15,6 +16,8 @@ from offbeat.components.data.readers.transfer import TransferError, transfer
 from offbeat.components.errors import DataError
 
 MIRROR = "https://huggingface.co/datasets/imone/D4RL/resolve/main/"
+NEORL2_FOLDER = Path("~/.neorl2/datasets")  # where the `neorl2` package keeps its downloads
+PUBLISHERS = {"d4rl": "D4RL", "neorl": "NeoRL", "neorl2": "NeoRL-2", "validation": "NeoRL-2"}
 
 logger = logging.getLogger(__name__)
 
@@ -32,8 +35,17 @@ class Download:
         return self.url.rpartition("/")[2]
 
     @property
+    def kind(self) -> Literal["d4rl", "neorl", "neorl2", "validation"]:
+        """The kind of its `Source`. Each benchmark names its files in its own way."""
+        if self.url.endswith("-train.npz"):
+            return "neorl2"
+        if self.url.endswith("-val.npz"):
+            return "validation"
+        return "neorl" if self.url.endswith(".npz") else "d4rl"
+
+    @property
     def publisher(self) -> str:
-        return "NeoRL" if self.url.endswith(".npz") else "D4RL"
+        return PUBLISHERS[self.kind]
 
     def matches(self, path: Path) -> bool:
         """Return whether the file at `path` has the published checksum."""
@@ -65,6 +77,8 @@ def fetch(name: str) -> Path:
     download = catalogue()[name]
     path = dataset_folder() / download.file_name
     if not path.exists():
+        if (copy := _copy_of_neorl2_package(download)) is not None:
+            return copy
         path.parent.mkdir(parents=True, exist_ok=True)
         lock = FileLock(path.with_name(f".{path.name}.lock"))
         try:
@@ -86,6 +100,14 @@ def fetch(name: str) -> Path:
             "To use it as it is, give its path (data.path=FILE)."
         )
     return path
+
+
+def _copy_of_neorl2_package(download: Download) -> Path | None:
+    """Return the `neorl2` package's copy of a file, unless it is missing or was cut short."""
+    if download.publisher != "NeoRL-2":
+        return None
+    path = NEORL2_FOLDER.expanduser() / download.file_name
+    return path if os.access(path, os.R_OK) and download.matches(path) else None
 
 
 def _download(name: str, download: Download, path: Path) -> None:

@@ -32,6 +32,8 @@ SPREADSHEETS = {".xlsx", ".xls", ".ods"}
 KINDS = {
     "d4rl": "the published D4RL file",
     "neorl": "the published NeoRL file",
+    "neorl2": "the published NeoRL-2 file",
+    "validation": "NeoRL-2's validation file, not the training set",
     "minari": "a Minari dataset",
     "replica": "a replica of {task}, not the published data",
     "file": "a local file that matches no published checksum",
@@ -41,10 +43,10 @@ KINDS = {
 
 @dataclass(frozen=True)
 class Source:
-    """The origin of a dataset. `kind` is `"d4rl"` or `"neorl"` only with a published checksum."""
+    """The origin of a dataset. Its `kind` is a benchmark's only with a published checksum."""
 
     name: str
-    kind: Literal["d4rl", "neorl", "minari", "replica", "file", "arrays"]
+    kind: Literal["d4rl", "neorl", "neorl2", "validation", "minari", "replica", "file", "arrays"]
     sha256: str
     path: Path | None = None
     task: str | None = None  # known for published files, replicas and Minari's datasets
@@ -192,8 +194,7 @@ def _identify(path: Path, replica_of: str | None = None) -> Source:
         checksums.add(checksum(path, "md5"))
     for name, download in catalogue().items():
         if download.checksum in checksums:
-            kind: Any = download.publisher.lower()
-            return Source(name, kind, digest, path, task=name)
+            return Source(name, download.kind, digest, path, task=name)
     return Source(path.name, "replica" if replica_of else "file", digest, path, task=replica_of)
 
 

@@ -62,7 +62,14 @@ def test_make_env_meets_torchrls_contract_and_leaves_no_file(simulator, tmp_path
     env = make_env(simulator)
     check_env_specs(env)
     assert env.reset()["observation"].dtype == torch.float32
-    limits = {"Pen": 100, "Door": 200, "Hammer": 200, "Relocate": 200, "AntMazeUmaze": 700}
+    limits = {
+        "Pen": 100,
+        "Door": 200,
+        "Hammer": 200,
+        "Relocate": 200,
+        "AntMazeUmaze": 700,
+        "DMSD": 100,
+    }
     assert env.spec.max_episode_steps == limits.get(env.spec.name, 1000)
     assert not list(tmp_path.iterdir())
 
@@ -81,6 +88,8 @@ def test_make_env_meets_torchrls_contract_and_leaves_no_file(simulator, tmp_path
         ("HalfCheetah-v3-low", -298, 12284),
         ("Hopper-v3-medium", 5, 3294),
         ("Walker2d-v3-high", 1, 5143),
+        ("DMSD", 30.60, 849.51),
+        ("SafetyHalfCheetah", -283, 2507),
     ],
 )
 def test_scores_are_d4rls(name, low, high):

@@ -165,9 +165,10 @@ def test_d4rls_own_folder_is_reused_but_never_trusted_or_overwritten(server, tmp
 def test_every_task_has_its_published_address_and_checksum(shared):
     rows = csv.DictReader((shared / "downloads.csv").read_text().splitlines())
     published = {row["dataset"]: (row["url"], row["checksum"]) for row in rows}
-    ours = {name: (d.url, d.checksum) for name, d in download.catalogue().items()}
+    catalogue = download.catalogue()
+    ours = {name: (d.url, d.checksum) for name, d in catalogue.items() if d.publisher != "NeoRL-2"}
     assert ours == published
-    assert ours.keys() == {name for own in BENCHMARKS.values() for name in own.datasets}
+    assert catalogue.keys() == {name for own in BENCHMARKS.values() for name in own.datasets}
 
 
 def test_neorl_has_one_host_and_an_md5(server, monkeypatch):
@@ -182,3 +183,38 @@ def test_neorl_has_one_host_and_an_md5(server, monkeypatch):
     server.behaviour["official"] = "good"
     source = load_dataset(name).source
     assert (source.kind, source.task, server.requests) == ("neorl", name, ["official"] * 2)
+
+
+@pytest.fixture
+def neorl2_server(server, tmp_path, monkeypatch):
+    """Serves an invented file as DMSD's, to a user whose home is empty."""
+    np.savez("served.npz", **make_columns("...x", successors=True))
+    server.content = Path("served.npz").read_bytes()
+    url = f"http://127.0.0.1:{server.server_port}/official/DMSD-train.npz"
+    entry = download.Download(
+        url, len(server.content), download.checksum(Path("served.npz"), "sha256")
+    )
+    monkeypatch.setitem(download.catalogue(), "DMSD", entry)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    return server
+
+
+def test_neorl2_has_one_host(neorl2_server):
+    neorl2_server.behaviour["official"] = ["wrong", "good"]
+    with pytest.raises(OffbeatError, match=r"(?s)wrong checksum.*Get DMSD-train\.npz"):
+        load_dataset("DMSD")
+    source = load_dataset("DMSD").source
+    assert (source.kind, source.task) == ("neorl2", "DMSD")
+    assert source.path == download.dataset_folder() / "DMSD-train.npz"
+    assert neorl2_server.requests == ["official"] * 2
+
+
+@pytest.mark.parametrize("is_whole", [True, False])
+def test_the_neorl2_packages_copy_is_used_only_if_it_is_whole(neorl2_server, tmp_path, is_whole):
+    theirs = tmp_path / ".neorl2" / "datasets" / "DMSD-train.npz"
+    theirs.parent.mkdir(parents=True)
+    content = neorl2_server.content if is_whole else neorl2_server.content[:100]
+    theirs.write_bytes(content)
+    path = download.fetch("DMSD")
+    assert (path.read_bytes(), theirs.read_bytes()) == (neorl2_server.content, content)
+    assert (path == theirs, neorl2_server.requests) == (is_whole, [] if is_whole else ["official"])

@@ -1,0 +1,5 @@
+# @package _global_
+defaults: [/tasks/custom, _self_]
+
+data: {name: SafetyHalfCheetah}
+eval: {episodes: 10}

@@ -1,0 +1,1 @@
+defaults: [/tasks/neorl2_dmsd, base/untuned, _self_, recipe: fast, algorithm: swdg]

@@ -1,0 +1,1 @@
+defaults: [/tasks/neorl2_safety_halfcheetah, base/untuned, _self_, recipe: fast, algorithm: swdg]
