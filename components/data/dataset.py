@@ -119,7 +119,7 @@ class OfflineDataset(D4RLExperienceReplay):
 
     @property
     def _is_simulated(self) -> bool:
-        return self.source.kind in ("d4rl", "neorl", "replica")
+        return self.source.kind in ("d4rl", "neorl", "neorl2", "validation", "replica")
 
     def _settle_bad_cells(
         self, log: Log, transitions: TensorDictBase, dropped: dict[str, int]

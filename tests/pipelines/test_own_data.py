@@ -67,6 +67,36 @@ def test_with_no_simulator_the_policy_is_the_same_in_any_units(pipeline):
     assert rescaled[1] == action[1]
 
 
+def test_files_with_no_reward_train_on_a_formula_and_resume(capsys):
+    frame = plant().drop(columns="reward")
+    Path("my logs").mkdir()
+    for name, part in (("a", frame[:200]), ("b", frame[200:])):
+        part.to_csv(f"my logs/{name}.csv", index=False)
+    formula = "data.reward=-max(abs(next_obs_2 - 1), 0.5) ** 2"
+    policy, _ = train("swdg", "data.path=my logs/*.csv", formula)
+    rewards = -((frame["obs_2"] - 1).abs().clip(0.5) ** 2)[frame.index % 20 > 0]
+    assert policy.scalers.reward_mean.item() == pytest.approx(rewards.mean())
+    train("swdg", "data.path=['my logs/a.csv','my logs/b.csv']", formula, "train.updates=30")
+    with pytest.raises(SystemExit):
+        train("swdg", "data.path=my logs", "data.reward=-abs(next_obs_2)")
+    assert "data.reward" in capsys.readouterr().err
+
+
+def test_inspect_prints_a_command_for_unknown_columns_and_needs_no_reward(capsys):
+    frame = plant()[["obs_2", "action_1"]].set_axis(["Temp (°C)", "Valve $"], axis=1)
+    times = pd.date_range("2024", periods=400, freq="h")
+    frame.assign(When=times).to_csv("my log.csv", index=False)
+    with pytest.raises(SystemExit):
+        offbeat("inspect", "my log.csv")
+    told = capsys.readouterr().err
+    assert "dates and times, from 2024-01-01" in told
+    offbeat(*shlex.split(told.splitlines()[-1])[1:], "--json")
+    profile = json.loads(capsys.readouterr().out)
+    assert [profile[key][0]["name"] for key in ("observations", "actions")] == list(frame)
+    assert (profile["rows"]["kept"], profile["returns"]) == (399, None)
+    assert "data.reward=" in profile["questions"][-1]
+
+
 def test_rewards_are_not_shifted_where_episodes_terminate():
     frame = plant(terminal=True, reward=3)
     scalers = train("swdg")[0].scalers
