@@ -102,8 +102,9 @@ def find_task(name: str) -> Task:
     # the module in "module:Env-v0".
     if name in gymnasium.registry:
         return Task(name)
-    close = difflib.get_close_matches(name, [*TASKS, *gymnasium.registry], n=1, cutoff=0.8)
-    hint = f"Did you mean {close[0]}?" if close else NAMING
+    known = {other.lower(): other for other in (*TASKS, *gymnasium.registry)}
+    close = difflib.get_close_matches(name.lower(), known, n=1, cutoff=0.8)
+    hint = f"Did you mean {known[close[0]]}?" if close else NAMING
     raise SettingError(f"{name} is neither a known dataset nor a Gymnasium id. {hint}")
 
 

@@ -50,10 +50,11 @@ def publish(monkeypatch):
 
 
 @pytest.mark.parametrize("algorithm", [SWDG, NEUBAY])
-@pytest.mark.parametrize(("task", "episodes"), [("DMSD", 100), ("SafetyHalfCheetah", 10)])
-def test_a_preset_is_custom_with_the_tasks_data(algorithm, task, episodes):
-    expected = flatten(algorithm.preset("custom")) | {"data.name": task, "eval.episodes": episodes}
-    assert flatten(algorithm.preset(PRESETS[task])) == expected
+def test_a_preset_is_custom_with_the_tasks_data(algorithm):
+    custom = flatten(algorithm.preset("custom"))
+    for task, episodes in (("DMSD", 100), ("SafetyHalfCheetah", 10)):
+        expected = custom | {"data.name": task, "eval.episodes": episodes}
+        assert flatten(algorithm.preset(PRESETS[task])) == expected
 
 
 @pytest.mark.parametrize(
@@ -101,6 +102,7 @@ def test_a_report_shows_the_published_scores_for_the_training_file_alone(publish
         assert "SWDG paper" not in text
 
 
+@pytest.mark.slow
 def test_a_run_that_began_before_its_file_was_known_goes_on_as_it_began(publish):
     train("swdg", "custom", "train.npz", "train.updates=8", run="whole")
     train("swdg", "custom", "train.npz")

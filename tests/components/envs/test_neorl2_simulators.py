@@ -125,6 +125,11 @@ def test_a_walkers_data_is_not_taken_for_the_cheetahs():
         check_data_fits(load_dataset(record("Walker2d-v3-low", 100)), task, spaces)
 
 
+def test_a_name_in_the_wrong_case_gets_a_hint():
+    with pytest.raises(OffbeatError, match=r"Did you mean DMSD\?"):
+        find_task("dmsd")
+
+
 def test_dmsd_refuses_to_be_filmed():
     with pytest.raises(OffbeatError, match="offbeat/DMSD-v0 cannot be filmed"):
         make_rendering_simulator(find_task("DMSD"))
