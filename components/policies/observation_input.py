@@ -12,6 +12,7 @@ from torch import Tensor
 
 from offbeat.components.data.log import format_items
 from offbeat.components.data.shapes import Shape
+from offbeat.components.data.switch_words import NUMBERS
 from offbeat.components.errors import DataError
 from offbeat.components.policies.input_shapes import KeyPath, describe_shape, entries, entry_name
 
@@ -142,7 +143,7 @@ class ObservationInput:
                 while f"{name}_{count}" in names[place + count : place + count + 1]:
                     count += 1
                 sizes = self.shape if isinstance(self.shape, tuple) else (count,)
-            columns.append((name, self._numbers(given[name], name), sizes))
+            columns.append((name, self._numbers(_switches_as_numbers(given[name]), name), sizes))
             place += count
         return columns
 
@@ -183,6 +184,16 @@ class ObservationInput:
 
     def _refusal(self, fault: str) -> DataError:
         return DataError(f"The policy takes {self._expected()}. {fault}")
+
+
+def _switches_as_numbers(cells: Any) -> Any:
+    """Return a table's cell or column with 1 and 0 for ON and OFF, as it was trained on."""
+    if isinstance(cells, str):
+        return NUMBERS.get(cells.strip().lower(), cells)
+    is_text = getattr(getattr(cells, "dtype", None), "kind", "") in ("O", "U")
+    if isinstance(cells, list) or (is_text and np.ndim(cells)):
+        return list(map(_switches_as_numbers, cells))
+    return cells
 
 
 def _needs_no_copy(given: Any) -> bool:

@@ -97,6 +97,14 @@ def test_inspect_prints_a_command_for_unknown_columns_and_needs_no_reward(capsys
     assert "data.reward=" in profile["questions"][-1]
 
 
+def test_a_policy_reads_on_and_off_as_its_table_did():
+    frame = plant(obs_1=["ON", "off"] * 200)[:2]
+    policy, _ = train("swdg")
+    expected = policy.act(frame.assign(obs_1=[1, 0]))
+    torch.testing.assert_close(policy.act(frame), expected)
+    torch.testing.assert_close(policy.act(frame.iloc[1]), expected[1])
+
+
 def test_rewards_are_not_shifted_where_episodes_terminate():
     frame = plant(terminal=True, reward=3)
     scalers = train("swdg")[0].scalers

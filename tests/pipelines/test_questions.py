@@ -29,9 +29,9 @@ def test_a_log_that_pays_at_the_end_is_refused_and_then_teaches_by_its_rewards(c
 
 def test_an_outlier_stops_every_command_and_sets_no_limit_once_cut(capsys):
     table = PLANT.copy()
-    table.loc[105, "action_0"] = 9999
+    table.loc[105, "action_0"] = 8765
     table.to_csv("plant.csv", index=False)
-    named = "column 'action_0' holds 9999 in row 107"
+    named = "column 'action_0' holds 8765 in row 107"
     for pipeline in ("swdg", "neubay"):
         assert named in refusal(capsys, *on_plant(pipeline))
     offbeat("inspect", "plant.csv", "--json")
@@ -39,7 +39,7 @@ def test_an_outlier_stops_every_command_and_sets_no_limit_once_cut(capsys):
     offbeat("inspect", "plant.csv", "data.outliers=cut", "--json")
     assert json.loads(capsys.readouterr().out)["rows"]["dropped"]["outlier"] == 1
 
-    for answer, limit in (("cut", 1), ("keep", 9999)):
+    for answer, limit in (("cut", 1), ("keep", 8765)):
         offbeat(*on_plant("swdg", f"data.outliers={answer}", f"run_dir={answer}"))
         assert load_policy(answer).scalers.action_high.item() == pytest.approx(limit, rel=0.02)
     assert named in refusal(capsys, "rank", "cut", "data.outliers=null")
@@ -90,5 +90,5 @@ def test_control_characters_in_names_do_not_reach_the_terminal(capsys):
     said = "".join(capsys.readouterr()) + refusal(
         capsys, "inspect", "plant.csv", "data.columns.reward=x"
     )
-    assert said.count("obs_\\x1b[2J") == 4
+    assert said.count("obs_\\x1b[2J") == 6
     assert not {"\x1b", "\x9b"} & set(said)

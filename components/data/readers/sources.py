@@ -182,8 +182,9 @@ def _read_minari(source: Any, reading: Reading) -> tuple[Log, Source]:
 def _locate(source: str | os.PathLike[str]) -> Path:
     path = Path(source).expanduser()
     if isinstance(source, str) and not path.exists() and not file_lists.is_glob(source):
-        close = difflib.get_close_matches(source.lower(), catalogue(), n=1)
-        hint = f" Did you mean {close[0]}?" if close else ""
+        names = {name.lower(): name for name in catalogue()}
+        close = difflib.get_close_matches(source.lower(), names, n=1)
+        hint = f" Did you mean {names[close[0]]}?" if close else ""
         hint = (
             f" If it is Minari's, write {MINARI}{source}."
             if "/" in source and not path.suffix

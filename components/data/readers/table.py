@@ -19,13 +19,9 @@ from offbeat.components.data.readers.numerals import (
     matches,
     to_floats,
 )
+from offbeat.components.data.switch_words import FALSE, TRUE
 from offbeat.components.errors import DataError
 
-# Spellings used by programs, and by spreadsheets in several languages.
-TRUE = ["true", "t", "yes", "y", "on", "open", "1", "1.0", "1,0"]
-TRUE += ["wahr", "vrai", "verdadero", "vero"]
-FALSE = ["false", "f", "no", "n", "off", "closed", "0", "0.0", "0,0"]
-FALSE += ["falsch", "faux", "falso"]
 BLANK = ("", "nan", "nat", "na", "n/a", "#n/a", "null", "none")
 WORD = r"^[\pL#\[]|^\D*$"  # such as Bad, #DIV/0! or ---, which stand for a missing reading
 MAX_UNIT_ROWS = 3

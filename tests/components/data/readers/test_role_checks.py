@@ -21,7 +21,7 @@ ALLOWED = (rng.random((300, 3)) < 0.5) | np.eye(3, dtype=bool)[CODES]
 
 
 def load(table, **columns):
-    return load_dataset(table, columns=columns, warn=False)
+    return load_dataset(table, columns=columns)
 
 
 def answers(table, question, **columns):
