@@ -8,6 +8,7 @@ from offbeat.components.errors import DataError
 
 MISSING = "missing value"  # why a row is dropped
 MAX_LOST_SHARE = 0.3  # of the rows
+FEW_STEPS = 6  # a short log may lose so many, up to half of it
 
 
 def describe_missing(missing: Sequence[MissingCells], lost: int, rows: int) -> Iterator[str]:
@@ -17,7 +18,7 @@ def describe_missing(missing: Sequence[MissingCells], lost: int, rows: int) -> I
         first = columns.get(cells.column, replace(cells, count=0))
         columns[cells.column] = replace(first, count=first.count + cells.count)
     worst = sorted(columns.values(), key=lambda cells: -cells.count)
-    if lost > MAX_LOST_SHARE * rows:
+    if lost > max(MAX_LOST_SHARE * rows, min(FEW_STEPS, rows / 2)):
         raise DataError(
             f"column {_describe(worst[0])}. Cutting the episodes at missing readings would lose "
             f"{lost:,} of {rows:,} steps. Fill them in, or leave that column out of data.columns."

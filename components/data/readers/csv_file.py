@@ -29,6 +29,8 @@ def read_csv(path: Path, layout: Layout) -> tuple[Table, Roles]:
     """Return a file's columns as a table of text, and the columns of each role."""
     try:
         size, lines = _measure(path)
+        if not size:
+            raise DataError("it is empty.")
         with _open(path) as stream:
             encoding = str(UnicodeDammit(stream.read(), user_encodings=ENCODINGS).original_encoding)
         with io.TextIOWrapper(_open(path), encoding, "replace") as text:

@@ -86,9 +86,13 @@ def label_episodes(table: Table, roles: Roles, times: np.ndarray | None) -> np.n
         return np.zeros(len(table.rows), int)
     labels = pc.binary_join_element_wise(*map(table.labels, roles["episode"]), "\0")
     episode, names = _number(labels)
-    if len(pc.unique(pc.utf8_lower(names))) < len(names):
-        episode = _merge_cases(table, labels, episode, names, times)
-    return episode
+    has_variants = len(pc.unique(_fold(names))) < len(names)
+    return _merge_variants(table, labels, episode, names, times) if has_variants else episode
+
+
+def _fold(labels: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Remove what typing varies in a label: its case, its form of accents and a closing period."""
+    return pc.utf8_rtrim(pc.utf8_lower(pc.utf8_normalize(labels, "NFKC")), ".")
 
 
 def _number(labels: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
@@ -101,7 +105,7 @@ def _number(labels: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
     return np.append(ranks, -1)[episode], names
 
 
-def _merge_cases(
+def _merge_variants(
     table: Table,
     labels: pa.ChunkedArray,
     episode: np.ndarray,
@@ -110,10 +114,10 @@ def _merge_cases(
 ) -> np.ndarray:
     """Take NORTH and north for one episode, if the steps show that they can be."""
     spellings: dict[str, list[str]] = {}
-    for name in names.to_pylist():
-        spellings.setdefault(name.lower(), []).append(name.replace("\0", " "))
+    for name, folded in zip(names.to_pylist(), _fold(names).to_pylist(), strict=True):
+        spellings.setdefault(folded, []).append(name.replace("\0", " "))
     one, other, *_ = next(group for group in spellings.values() if len(group) > 1)
-    merged = _number(pc.utf8_lower(labels))[0]
+    merged = _number(_fold(labels))[0]
     is_one = times is not None and _distinct(merged, times) == _distinct(episode, times)
     verdict = "one episode" if is_one else "different episodes"
     table.notes.append(f"Labels such as '{one}' and '{other}' are taken for {verdict}.")

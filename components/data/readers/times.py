@@ -98,12 +98,14 @@ def _parse(table: Table, name: str, time_format: str | None) -> np.ndarray:
     offset = np.where(matches(part("sign"), "-"), -1, 1) * (60 * number("zone") + number("part"))
     clock = 60 * (60 * hours + number("minute") - offset) + number("second")
     dates = pc.coalesce(pc.binary_join_element_wise(part("before"), part("after"), " "), text)
-    seconds = clock + _date_seconds(table, name, dates.fill_null(""), time_format)
-    return np.where(table.is_blank(name), np.nan, seconds)
+    is_blank = ~matches(text, r"\d")  # as is a word, such as Total
+    dates = pc.if_else(is_blank, "", dates)
+    seconds = clock + _date_seconds(table, name, dates, is_blank, time_format)
+    return np.where(is_blank, np.nan, seconds)
 
 
 def _date_seconds(
-    table: Table, name: str, dates: pa.ChunkedArray, time_format: str | None
+    table: Table, name: str, dates: pa.ChunkedArray, is_blank: np.ndarray, time_format: str | None
 ) -> np.ndarray:
     distinct = pc.unique(dates)
     index = np.asarray(pc.index_in(dates, distinct))
@@ -111,7 +113,6 @@ def _date_seconds(
     if not any(words):
         return np.zeros(len(index))
     formats = [_words(re.sub(CLOCK_FORMAT, " ", time_format))] if time_format else DATE_FORMATS
-    is_blank = table.is_blank(name)
     first = words[index[is_blank.argmin()]]
     readings = {
         candidate: np.array([_strptime(date, candidate) for date in words])[index]

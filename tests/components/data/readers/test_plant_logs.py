@@ -63,6 +63,12 @@ def test_a_date_and_a_time_in_two_columns_show_a_missing_day(columns):
     assert starts(load(table, columns=columns)) == all_but(24)
 
 
+def test_a_row_of_totals_is_no_step():
+    table = plant().astype({"Time": str})
+    table.loc[ROWS] = ["Total", 780, 115, -780]
+    assert starts(load(table)) == all_but()
+
+
 def test_a_change_of_offset_is_no_gap():
     table = plant(pd.Timestamp("2024-10-27 01:00", tz="Europe/Berlin"))
     for spelling in ("%Y-%m-%d %H:%M:%S%z", "%d.%m.%Y %H:%M %z"):

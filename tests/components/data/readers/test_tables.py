@@ -82,6 +82,7 @@ SAVED = {
     "quoted names": lines(", ".join(f'"{name}"' for name in HEADER.split(",")), *ROWS),
     "a footer": CLEAN + "Exported by the historian\n",
     "a last row that was cut short": CLEAN + "1,3,2503",
+    "labels with a period": lines(HEADER, ROWS[0].replace("0", "0.", 1), *ROWS[1:]),
     "a row of units": lines(HEADER, ",s,m3/h,-,%,EUR,", *ROWS),
     "labels in two cases": lines(HEADER, *(k + r[1:] for k, r in zip("Aaabbb", ROWS, strict=True))),
     "a repeated row": lines(HEADER, *ROWS, ROWS[1]),
@@ -246,8 +247,8 @@ def test_done_is_understood_only_beside_truncated():
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (CLEAN.replace("0.75", "broken"), "'obs_2' lacks a reading: row 3 holds 'broken'"),
-        ("Title\n\n" + CLEAN.replace("\n1,0", "\n\n,\n1,0").replace("1.25", "x"), "row 10 holds"),
+        (re.sub(r"0.75|1.25", "broken", CLEAN), "'obs_2' lacks 2 readings: row 3 holds 'broken'"),
+        ("Title\n\n" + CLEAN.replace("\n1,0", "\n\n,\n1,0").replace("1.25", "1x"), "row 10, col"),
         (CLEAN.replace("0.75", "75%"), "row 3, column 'obs_2' holds '75%'"),
         (CLEAN.replace("0.75", "0,75"), "row 3 has 8 cells, and the header has 7"),
         (CLEAN.replace("\n1,0", "\nA new shift\n1,0"), "row 5 has 1 cells"),
