@@ -247,7 +247,7 @@ def test_done_is_understood_only_beside_truncated():
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (re.sub(r"0.75|1.25", "broken", CLEAN), "'obs_2' lacks 2 readings: row 3 holds 'broken'"),
+        (re.sub(r"0\.75|1\.25", "broken", CLEAN), "'obs_2' lacks 2 readings: row 3 holds 'broken'"),
         ("Title\n\n" + CLEAN.replace("\n1,0", "\n\n,\n1,0").replace("1.25", "1x"), "row 10, col"),
         (CLEAN.replace("0.75", "75%"), "row 3, column 'obs_2' holds '75%'"),
         (CLEAN.replace("0.75", "0,75"), "row 3 has 8 cells, and the header has 7"),
