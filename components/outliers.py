@@ -15,6 +15,8 @@ GAP = 10.0  # in ranges of the other values
 INTEGER_LIMITS = (2**15 - 1, 2**15, 2**16 - 1, 2**31 - 1, 2**31, 2**32 - 1, 2**32)
 ROUNDING = 16 * float(np.finfo(np.float32).eps)  # of a value's size
 SAMPLE_ROWS = 20_000
+FOLDED_ROWS = 256
+LEAST_CODE = 999
 
 
 def usual_range(rows: np.ndarray, gap: float = GAP) -> tuple[np.ndarray, np.ndarray]:
@@ -28,7 +30,7 @@ def usual_range(rows: np.ndarray, gap: float = GAP) -> tuple[np.ndarray, np.ndar
         >>> usual_range(readings)
         (array([20.]), array([30.]))
     """
-    low, high = rows.min(0).astype(float), rows.max(0).astype(float)
+    low, high = extremes(rows)
     # Only a column that reaches far beyond its bulk is worth sorting.
     bulk_low, bulk_high = np.quantile(sample(rows).astype(float), [0.1, 0.9], axis=0)
     reaches_far = np.maximum(high - bulk_high, bulk_low - low) > gap * (bulk_high - bulk_low)
@@ -36,6 +38,15 @@ def usual_range(rows: np.ndarray, gap: float = GAP) -> tuple[np.ndarray, np.ndar
         rising = _without_codes(np.sort(rows[:, column]).astype(float))
         low[column], high[column] = -_greatest(-rising[::-1], gap), _greatest(rising, gap)
     return low, high
+
+
+def extremes(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each column's least and greatest value. NumPy is slow to reduce many short rows."""
+    whole = len(rows) // FOLDED_ROWS * FOLDED_ROWS
+    if whole and rows.flags.c_contiguous:
+        folded = rows[:whole].reshape(-1, FOLDED_ROWS, rows.shape[1])
+        rows = np.vstack([folded.min(0), folded.max(0), rows[whole:]])
+    return rows.min(0).astype(float), rows.max(0).astype(float)
 
 
 def is_code(values: np.ndarray) -> np.ndarray:
@@ -60,6 +71,8 @@ def sample(rows: np.ndarray) -> np.ndarray:
 
 def _without_codes(rising: np.ndarray) -> np.ndarray:
     """Return the sorted values less any codes that lie beyond a gap, however many they are."""
+    if max(-rising[0], rising[-1]) < LEAST_CODE:
+        return rising
     readings = rising[~is_code(rising)]
     if len(readings) in (0, len(rising)):
         return rising

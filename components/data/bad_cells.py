@@ -8,7 +8,7 @@ import torch
 from tensordict import TensorDictBase
 
 from offbeat.components.data.log import NAMED, MissingCells, format_rows
-from offbeat.components.outliers import GAP, is_code, usual_range
+from offbeat.components.outliers import GAP, extremes, is_code, usual_range
 
 ACTION_GAP = 1.0  # the logged extremes become the policy's limits, so a smaller gap already harms
 
@@ -124,7 +124,8 @@ def _outside(
 ) -> Iterator[BadCells]:
     """Yield the outliers of each column. `rows` says which transitions the values are of."""
     low, high = usual_range(values, gap)
-    for column in np.flatnonzero((values.min(0) < low) | (values.max(0) > high)):
+    least, greatest = extremes(values)
+    for column in np.flatnonzero((least < low) | (greatest > high)):
         cells = values[:, column]
         places = np.flatnonzero((cells < low[column]) | (cells > high[column]))
         indices = places if rows is None else rows[places]

@@ -28,11 +28,9 @@ ROW_BYTES, CELL_BYTES = 80, 12  # peak memory while loading, besides the text
 def read_csv(path: Path, layout: Layout) -> tuple[Table, Roles]:
     """Return a file's columns as a table of text, and the columns of each role."""
     try:
-        size, lines = _measure(path)
-        if not size:
-            raise DataError("it is empty.")
-        with _open(path) as stream:
-            encoding = str(UnicodeDammit(stream.read(), user_encodings=ENCODINGS).original_encoding)
+        size, lines, not_ascii = _scan(path)
+        encoding = str(UnicodeDammit(not_ascii or b" ", user_encodings=ENCODINGS).original_encoding)
+        del not_ascii
         with io.TextIOWrapper(_open(path), encoding, "replace") as text:
             head = text.read(BLOCK).removeprefix("\N{BYTE ORDER MARK}")
     except OSError as error:
@@ -53,16 +51,17 @@ def _open(path: Path) -> pa.NativeFile:
     return pa.input_stream(path, PACKED.get(path.suffix.lower()))
 
 
-def _measure(path: Path) -> tuple[int, int]:
-    """Return the bytes and lines of the text, and stop unpacking it once it would not fit."""
+def _scan(path: Path) -> tuple[int, int, bytes]:
+    """Return the text's size, its lines and its blocks that are not ASCII, if it fits in memory."""
     require_room(2 * path.stat().st_size)
-    size = lines = 0
+    size, lines, not_ascii = 0, 0, []
     with _open(path) as stream:
-        while block := stream.read(16 * BLOCK):
+        while block := stream.read(BLOCK):
             size += len(block)
             lines += block.count(b"\n") or block.count(b"\r")
+            not_ascii += [] if block.isascii() else [block]
             require_room(2 * size + lines * ROW_BYTES)
-    return size, lines
+    return size, lines, b"".join(not_ascii)
 
 
 def _rows_as_headers(head: str) -> Iterator[Header]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import product
 from typing import NoReturn
 
 import numpy as np
@@ -23,6 +24,9 @@ from offbeat.components.data.switch_words import FALSE, TRUE
 from offbeat.components.errors import DataError
 
 BLANK = ("", "nan", "nat", "na", "n/a", "#n/a", "null", "none")
+BLANK_IN_ANY_CASE = [
+    "".join(letters) for word in BLANK for letters in product(*({x, x.upper()} for x in word))
+]
 WORD = r"^[\pL#\[]|^\D*$"  # such as Bad, #DIV/0! or ---, which stand for a missing reading
 MAX_UNIT_ROWS = 3
 
@@ -153,7 +157,7 @@ class Table:
         text = self.column(name)
         own_mark = self._marks[name] if name in self._marks else decimal_mark(text)
         mark = own_mark or self._assumed_mark(name)
-        if not holds(text, OTHER[mark]).any():
+        if mark == "." or not holds(text, ".").any():
             with suppress(pa.ArrowInvalid):  # the fast path, enough for most files
                 plain = text if mark == "." else pc.replace_substring(text, mark, ".")
                 return plain.cast("float64")
@@ -171,7 +175,8 @@ class Table:
         text = self.column(name)
         other_marks = set(filter(None, self._marks.values())) or self._default_marks
         for mark in OTHER:
-            if (marked := holds(text, mark) & is_number(text, mark)).any():
+            marked = holds(text, mark)
+            if marked.any() and (marked := marked & is_number(text, mark)).any():
                 has_small_numbers = (~marked & ~self.is_blank(name)).any()
                 if other_marks == {OTHER[mark]} and has_small_numbers and any(self._marks.values()):
                     return OTHER[mark]
@@ -210,7 +215,7 @@ def _blanks_to_nulls(column: pa.ChunkedArray) -> pa.ChunkedArray:
         blank = pc.is_nan(column)
     elif column.type in (pa.string(), pa.large_string(), pa.string_view()):
         column = pc.utf8_trim_whitespace(column.cast("string"))
-        blank = pc.is_in(pc.ascii_lower(column), pa.array(BLANK))
+        blank = pc.is_in(column, pa.array(BLANK_IN_ANY_CASE))
     else:
         return column
     return pc.if_else(blank, None, column) if pc.any(blank).as_py() else column

@@ -14,6 +14,7 @@ from helpers import make_columns, small_plant
 from offbeat import OffbeatError, load_dataset
 from offbeat.components.data import columns
 from offbeat.components.data.rewards import why_rewards_cannot_rank
+from offbeat.components.outliers import extremes
 
 PLANT = small_plant(episodes=40)
 IS_LAST = PLANT["step"] == 19
@@ -171,3 +172,9 @@ def test_the_memory_guard_counts_a_file_as_it_unpacks(file, monkeypatch):
 def load_size(rows):
     """The bytes of the transitions alone."""
     return rows * 4 * (2 * 20 + 2)
+
+
+@pytest.mark.parametrize("rows", [1, 255, 256, 1000])
+def test_the_extremes_of_folded_rows_are_numpys(rows):
+    values = np.random.default_rng(rows).normal(size=(rows, 3))
+    assert np.array_equal(extremes(values), [values.min(0), values.max(0)])

@@ -142,6 +142,13 @@ def test_a_name_survives_its_encoding(name, encoding, repeats):
     assert load(content.encode(encoding), observations=name).observation_names == [name]
 
 
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
+def test_an_accent_far_down_an_unused_column_does_no_harm(encoding):
+    rows = (f"{row},{'x' * 1000}" for row in ROWS * 200)
+    content = lines(HEADER + ",note", *rows).rstrip() + "é"
+    assert_same(load(content.encode(encoding)), load())
+
+
 def test_a_column_of_thousands_follows_the_others():
     assert load(EUROPEAN.replace(";20;", ";1.020;"))[:]["action"][:2, 0].tolist() == [10, 1020]
 
