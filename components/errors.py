@@ -24,6 +24,14 @@ class MissingColumnError(DataError):
         self.role = role
 
 
+class NoRowsError(DataError):
+    """A table that is empty, or of whose `rows` too few can be used."""
+
+    def __init__(self, message: str, rows: int = 0) -> None:
+        super().__init__(message)
+        self.rows = rows
+
+
 class DamageError(DataError):
     """A stored file that has been corrupted since it was written."""
 

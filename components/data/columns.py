@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from offbeat.components.errors import DataError
+from offbeat.components.errors import DataError, NoRowsError
 from offbeat.components.free_memory import free_memory, require_memory
 
 MAX_ROWS = 100_000_000
@@ -36,7 +36,8 @@ def read_columns(table: Mapping[str, Any]) -> Columns:
 def check_rows(rows: int) -> None:
     """Refuse a dataset that is empty or has more than `MAX_ROWS` rows."""
     if not 0 < rows <= MAX_ROWS:
-        raise DataError(f"it has {rows:,} rows, and Offbeat takes 1 to {MAX_ROWS:,}.")
+        kind = DataError if rows else NoRowsError
+        raise kind(f"it has {rows:,} rows, and Offbeat takes 1 to {MAX_ROWS:,}.")
 
 
 def require_room(needed: int) -> None:

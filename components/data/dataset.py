@@ -15,7 +15,7 @@ from torchrl.data.datasets import D4RLExperienceReplay
 from offbeat.components.data import bad_cells
 from offbeat.components.data.episodes import cuts, ends_and_observed, to_transitions
 from offbeat.components.data.log import Log, format_rows
-from offbeat.components.data.missing import MISSING, describe_missing
+from offbeat.components.data.missing import MISSING, describe_missing, refuse_lost_terminations
 from offbeat.components.data.readers.layout import Layout
 from offbeat.components.data.readers.reading import Reading, Reward
 from offbeat.components.data.readers.sources import Source, read_source
@@ -130,9 +130,12 @@ class OfflineDataset(D4RLExperienceReplay):
         found = self._bad_cells(transitions) if is_searched else []
         codes = bad_cells.codes_among(found) if answer is None else []
         log.missing += bad_cells.as_missing(codes, self.source_rows, self._successor_row)
-        lost = log.spoiled_steps
+        lost, lost_ends, all_ends = log.spoiled_steps, 0, 0
         if cut := found if answer == "cut" else codes:
             kept = bad_cells.cut_at(transitions, cut)
+            terminal = transitions["next", "terminated"].numpy()
+            lost_ends = 0 if answer else int(terminal.sum() - terminal[kept].sum())
+            all_ends = int(terminal.sum())
             reason, count = "outlier" if answer else MISSING, len(transitions) - len(kept)
             dropped[reason] = dropped.get(reason, 0) + count
             transitions, self.source_rows = transitions[kept], self.source_rows[kept]
@@ -142,6 +145,7 @@ class OfflineDataset(D4RLExperienceReplay):
                 found, lost = self._bad_cells(transitions), lost + count
         self._outliers = [] if answer else found
         try:
+            refuse_lost_terminations(log.missing, lost_ends, all_ends)
             self.notes += describe_missing(log.missing, lost, rows)
         except DataError as error:
             fix = " If such values are real, set data.outliers=keep." if codes else ""
@@ -223,7 +227,7 @@ def load_dataset(
     """
     layout = columns if isinstance(columns, Layout) else Layout.of(columns or {})
     repairs = Repairs(last_rows, outliers)
-    log, origin = read_source(source, Reading(layout, reward, time_format))
+    log, origin = read_source(source, Reading(layout, reward, time_format, outliers == "keep"))
     if warn and log.doubts:
         raise DataError(f"{origin.path or 'the arrays'}: {log.doubts[0]}")
     dataset = OfflineDataset(log, origin, batch_size, repairs, **buffer_options)

@@ -4,7 +4,7 @@ import ast
 import difflib
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -13,7 +13,9 @@ from simpleeval import InvalidExpression, SimpleEval
 
 from offbeat.components.data.episodes import cuts, ends_and_observed
 from offbeat.components.data.log import Log, format_items, format_rows
+from offbeat.components.data.missing import MAX_LOST_SHARE
 from offbeat.components.data.readers.reading import Reward
+from offbeat.components.data.rewards import lost_final_rewards
 from offbeat.components.errors import DataError, SettingError
 
 Readers = Mapping[str, Callable[[], np.ndarray]]  # each column, in the log's order; NaN if missing
@@ -61,7 +63,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 SYNTAX = (ast.Expr, ast.Constant, ast.Name, ast.UnaryOp, ast.BinOp, ast.Compare, ast.Call)
 HELP = (
     f"A formula has numbers, columns, + - * / ** %, single comparisons, and {', '.join(FUNCTIONS)}."
-    " Put a column's name in backticks if it has spaces or signs."
+    " Put a column's name in backticks if it has spaces or signs, or is a word such as yield."
 )
 
 
@@ -69,25 +71,26 @@ class StepValues(Mapping[str, np.ndarray]):
     """A log's columns by name, in which `next_` before a name gives the next row's value.
 
     Attributes:
-        used: the columns that have been asked for.
+        of_this_row, of_next_row: the columns that have been asked for.
         is_unknown: a mask of the rows at which one of those is missing.
     """
 
     def __init__(self, readers: Readers, has_next: np.ndarray) -> None:
         self._readers, self._has_next = readers, has_next
-        self.used: list[str] = []
+        self.of_this_row, self.of_next_row = list[str](), list[str]()
         self.is_unknown = np.zeros(len(has_next), bool)
 
     def __getitem__(self, name: str) -> np.ndarray:
         if column := self._find(name):
             values = self._readers[column]()
+            self.of_this_row.append(column)
         elif name[:5].lower() == "next_" and (column := self._find(name[5:])):
             values = np.where(self._has_next, np.roll(self._readers[column](), -1), np.nan)
+            self.of_next_row.append(column)
         else:
             close = difflib.get_close_matches(name, list(self), n=1)
             hint = f"Did you mean {close[0]}?" if close else f"It has {format_items(list(self))}."
             raise DataError(f"data.reward uses '{name}', and it has no such column. {hint}")
-        self.used.append(column)
         self.is_unknown |= np.isnan(values)
         return values.copy()
 
@@ -106,11 +109,22 @@ class StepValues(Mapping[str, np.ndarray]):
         return next(iter(found), None)
 
 
-def compute_rewards(log: Log, reward: Reward, readers: Readers) -> StepValues:
-    """Set the log's rewards. A row whose reward cannot be known only serves as a successor."""
+def compute_rewards(
+    log: Log, reward: Reward, readers: Readers, extras: Sequence[str]
+) -> StepValues:
+    """Set the log's rewards. A row whose reward cannot be known only serves as a successor.
+
+    Args:
+        extras: the columns that are neither observations nor actions.
+    """
     columns = log.columns
     ends, observed = ends_and_observed(columns)
-    values = StepValues(readers, ~ends if "next_observations" in columns else observed)
+    has_next, breaks = observed, np.zeros_like(ends)
+    if "next_observations" in columns:
+        stored, following = columns["next_observations"][:-1], columns["observations"][1:]
+        breaks[:-1] = ~np.isclose(stored, following, rtol=1e-3, atol=1e-5).all(1) & ~ends[:-1]
+        has_next = ~ends & ~breaks
+    values = StepValues(readers, has_next)
     with np.errstate(all="ignore"):
         result = reward(values) if callable(reward) else _evaluate(reward, values)
         if np.shape(result) not in ((), ends.shape):
@@ -122,6 +136,19 @@ def compute_rewards(log: Log, reward: Reward, readers: Readers) -> StepValues:
         raise DataError(f"data.reward gives {rewards[bad[0]]} in {rows}, where a number is needed.")
     timeouts = cuts(columns)
     last_steps = timeouts.copy() if log.last_steps is None else log.last_steps
+    if values.of_next_row and breaks.mean() > MAX_LOST_SHARE:
+        raise DataError(
+            f"data.reward uses the next row's '{values.of_next_row[0]}', and the stored successors "
+            "show that the rows are not in order. Store that value in a column of its own."
+        )
+    is_lost = is_unknown & (columns["terminals"] | last_steps | columns.get("closing", False))
+    for name in set(values.of_this_row).intersection(extras).difference(values.of_next_row):
+        if len(lost_final_rewards(np.nan_to_num(readers[name]()), is_lost, ends | is_unknown)):
+            raise DataError(
+                f"data.reward uses '{name}', which is different on an episode's last row. That row "
+                "has no reward, as it has no successor or no action, so the difference would be "
+                f"lost. Write `next_{name}`, which pays it to the step before."
+            )
     if (late := columns["terminals"] & is_unknown).any():
         log.notes.append(
             f"The reward of {late.sum():,} terminal rows cannot be computed, so each is taken for "
@@ -149,7 +176,7 @@ def with_reward(log: Log, reward: Reward | None) -> Log:
     ):
         for index, column in enumerate(columns[key].T if key in columns else ()):
             readers[f"{prefix}_{index}"] = partial(column.astype, float)
-    compute_rewards(log, reward, readers)
+    compute_rewards(log, reward, readers, extras=["reward"])
     return log
 
 
@@ -166,6 +193,8 @@ def _evaluate(formula: str, values: StepValues) -> Any:
         tree = ast.parse(text.strip(), mode="eval").body
         if any(isinstance(getattr(node, "value", 0), str | bytes) for node in ast.walk(tree)):
             raise ValueError("it holds text in quotes")
+        if re.search(r"[&|^]", text):
+            raise ValueError("write ** for a power, * for 'and', and max(a, b) for 'or'")
         return np.asarray(evaluator.eval(text, previously_parsed=tree), float)
     except (InvalidExpression, SyntaxError, ValueError, TypeError, RecursionError) as error:
         if isinstance(error, DataError):

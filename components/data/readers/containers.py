@@ -42,6 +42,8 @@ def named_arrays(source: Any) -> Arrays:
 
 def _frame_columns(frame: Any) -> Arrays:
     if hasattr(frame, "reset_index"):  # pandas, whose index may hold the episode and the step
+        if frame.index.name is None and frame.index.dtype.kind == "M":
+            frame = frame.rename_axis("index")  # of times
         levels = [name for name in frame.index.names if name and name not in frame.columns]
         return [(str(name).strip(), column) for name, column in frame.reset_index(levels).items()]
     table = pa.table(frame)

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -16,7 +17,7 @@ from offbeat.components.data.columns import require_room
 from offbeat.components.data.readers.header import HEAD_ROWS, Header, best_header
 from offbeat.components.data.readers.layout import Layout, Roles
 from offbeat.components.data.readers.table import Table
-from offbeat.components.errors import DataError
+from offbeat.components.errors import DataError, NoRowsError
 
 SEPARATORS = ",;\t|"
 PACKED = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
@@ -40,7 +41,7 @@ def read_csv(path: Path, layout: Layout) -> tuple[Table, Roles]:
     if "\0" in head:
         raise DataError("it is not a text file in UTF-8, UTF-16 or Windows-1252.")
     if not head.strip():
-        raise DataError("it is empty.")
+        raise NoRowsError("it is empty.")
     header = best_header(_rows_as_headers(head), layout)
     roles, places = header.resolve(layout)
     require_room(2 * size + lines * (ROW_BYTES + CELL_BYTES * len(places)))
@@ -75,7 +76,10 @@ def _rows_as_headers(head: str) -> Iterator[Header]:
             below = next((other for other, _ in rows[row:] if "".join(other).strip()), cells)
             if not "".join([*cells[len(below) :], *below[len(cells) :]]).strip():
                 cells = [*cells, *below[len(cells) :]][: len(below)]  # one has a trailing separator
-            yield Header([cell.strip().removeprefix("# ") for cell in cells], row, separator, lines)
+            names = [cell.strip().removeprefix("# ") for cell in cells]
+            if names[:1] == [""] and re.match(r"\d{4}-\d\d-\d\d", "".join(below[:1])):
+                names[0] = "index"  # pandas leaves an index of times unnamed
+            yield Header(names, row, separator, lines)
 
 
 def _read_cells(path: Path, encoding: str, header: Header, places: dict[str, int]) -> Table:

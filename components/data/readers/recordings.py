@@ -15,7 +15,7 @@ from offbeat.components.errors import DataError, MissingColumnError
 
 TIME_NAME = re.compile(r"(?i)(t|time|time_?stamp|date_?time|elapsed)([\W_].*)?")
 EVEN_SHARE = 0.7  # of the strides, for a column to show that rows follow each other
-SURELY_EVEN_SHARE = 0.95  # for it to cut the episodes that another column names
+CROWDED = 0.75  # of the usual stride; rows that come closer once sorted are of other stretches
 TRIAL_ROWS = 20_000
 JUMP = 4.0  # times the usual change of the observations
 
@@ -34,12 +34,12 @@ def find_times(
         return None
     for names in _time_columns(table, roles, with_numbers=is_needed):
         try:
-            times = read_times(table, names, time_format)
+            times = read_times(table, names, time_format, may_guess=not is_needed)
         except DataError:
             if is_needed or time_format:
                 raise
             continue
-        if _is_a_clock(times) if is_needed else _paces(times, label_episodes(table, roles, None)):
+        if _is_a_clock(times, _number_labels(table, roles)):
             roles["step"] = names
             roles["ignored"] = [name for name in roles["ignored"] if name not in names]
             return times
@@ -58,23 +58,29 @@ def _time_columns(table: Table, roles: Roles, with_numbers: bool) -> Iterator[li
     yield from ([name] for name in dict.fromkeys([*dates, *clocks, *numbers]))
 
 
-def _even_share(strides: np.ndarray) -> float:
+def even_share(strides: np.ndarray) -> float:
+    """Return the share of strides that are the median one, give or take half."""
     strides = strides[~np.isnan(strides)]
     usual = np.median(strides) if len(strides) else 0
     return float(np.mean(np.abs(strides - usual) < usual / 2)) if usual > 0 else 0
 
 
-def _is_a_clock(times: np.ndarray) -> bool:
-    """Return whether times advance evenly, as they stand or once they are sorted."""
-    in_file = _even_share(np.abs(np.diff(times)))
-    return in_file >= EVEN_SHARE or _even_share(np.diff(np.sort(times))) >= EVEN_SHARE
+def _is_a_clock(times: np.ndarray, episode: np.ndarray) -> bool:
+    """Return whether each episode's times are even, as they stand or once they are sorted."""
+
+    def is_even(order: np.ndarray) -> bool:
+        strides = np.diff(times[order])[np.diff(episode[order]) == 0]
+        return even_share(np.abs(strides)) >= EVEN_SHARE
+
+    return is_even(np.argsort(episode, kind="stable")) or is_even(np.lexsort((times, episode)))
 
 
-def _paces(times: np.ndarray, episode: np.ndarray) -> bool:
-    """Return whether times rise evenly in every episode, so that they can only show its gaps."""
-    order = np.argsort(episode, kind="stable")
-    strides = np.diff(times[order])[np.diff(episode[order]) == 0]
-    return bool((strides > 0).all()) and _even_share(strides) >= SURELY_EVEN_SHARE
+def _labels(table: Table, roles: Roles) -> pa.ChunkedArray:
+    return pc.binary_join_element_wise(*map(table.labels, roles["episode"]), "\0")
+
+
+def _number_labels(table: Table, roles: Roles) -> np.ndarray:
+    return _number(_labels(table, roles))[0] if roles["episode"] else np.zeros(len(table.rows), int)
 
 
 def label_episodes(table: Table, roles: Roles, times: np.ndarray | None) -> np.ndarray:
@@ -84,7 +90,7 @@ def label_episodes(table: Table, roles: Roles, times: np.ndarray | None) -> np.n
     """
     if not roles["episode"]:
         return np.zeros(len(table.rows), int)
-    labels = pc.binary_join_element_wise(*map(table.labels, roles["episode"]), "\0")
+    labels = _labels(table, roles)
     episode, names = _number(labels)
     has_variants = len(pc.unique(_fold(names))) < len(names)
     return _merge_variants(table, labels, episode, names, times) if has_variants else episode
@@ -128,9 +134,16 @@ def _distinct(episode: np.ndarray, times: np.ndarray) -> int:
     return len(np.unique(episode + 1j * times))
 
 
-def split_recording(table: Table, roles: Roles, times: np.ndarray | None) -> np.ndarray:
-    """Number the stretches of a table with no episode column, if its times or flags show them."""
-    if times is None and not _has_ends(table, roles):
+def require_one_recording(
+    table: Table, roles: Roles, times: np.ndarray | None, episode: np.ndarray, is_part: bool
+) -> None:
+    """Refuse a table with no episode column, unless its rows seem to follow each other.
+
+    Args:
+        episode: the stretches between the times' restarts.
+        is_part: it is one file of several, and so an episode.
+    """
+    if times is None and not is_part and not _has_ends(table, roles):
         raise MissingColumnError(
             "column 'episode' is missing, and no times or flags show that each row follows the one "
             "before. Name yours with data.columns.episode=NAME, or a counter or the time with "
@@ -138,16 +151,8 @@ def split_recording(table: Table, roles: Roles, times: np.ndarray | None) -> np.
             f"data.columns.episode=[]. The columns are: {', '.join(table.names[:40])}.",
             role="episode",
         )
-    episode = np.zeros(len(table.rows), int)
-    if times is not None and _clock_restarts(table, roles, times):
-        latest = times[np.maximum.accumulate(np.where(np.isnan(times), 0, np.arange(len(times))))]
-        restarts = np.diff(latest, prepend=latest[0]) < 0
-        where = format_rows(table.rows[restarts])
-        table.notes.append(f"Column '{roles['step'][0]}' goes back, so episodes begin at {where}.")
-        episode = np.cumsum(restarts)
     if not roles["next_observations"]:
         _refuse_hidden_episodes(table.head(TRIAL_ROWS), roles, times, episode)
-    return episode
 
 
 def _has_ends(table: Table, roles: Roles) -> bool:
@@ -155,18 +160,40 @@ def _has_ends(table: Table, roles: Roles) -> bool:
     return bool(roles["next_observations"]) or any(table.flags(x, True).any() for x in flags)
 
 
-def _clock_restarts(table: Table, roles: Roles, times: np.ndarray) -> bool:
-    """Return whether rising times go back and come again, as a counter does, or a clock in autumn.
+def split_at_restarts(
+    table: Table, roles: Roles, times: np.ndarray, episode: np.ndarray
+) -> np.ndarray:
+    """Begin an episode where times go back over a span that they have covered.
 
-    Rows that merely repeat others are duplicates, which sorting finds.
+    A counter does so, and a clock in autumn, and a second unit's log below the first's. Rows that
+    are only shuffled or repeated are left to be sorted.
     """
-    strides = np.diff(times)
-    if not 0 < (strides < 0).sum() <= (strides > 0).sum() / 2:
-        return False
-    order = np.argsort(times, kind="stable")
-    repeats = np.flatnonzero(np.diff(times[order]) == 0)[:TRIAL_ROWS]
-    used = [*roles["observations"], *roles["actions"]]
-    return not table.agree(used, order[repeats], order[repeats + 1]).all()
+    placed = np.flatnonzero((episode >= 0) & ~np.isnan(times))
+    order = placed[np.argsort(episode[placed], kind="stable")]
+    same = np.diff(episode[order]) == 0
+    strides = np.diff(times[order])
+    strides *= np.sign(np.median(strides[same])) if same.any() else 0  # the newest may be first
+    forward, back = same & (strides > 0), same & (strides <= 0)
+    if not 0 < back.sum() <= forward.sum() / 2:
+        return episode
+
+    def differ(rows: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+        used = [*roles["observations"], *roles["actions"]]
+        return ~table.agree(used, rows[pairs], rows[pairs + 1])
+
+    by_time = placed[np.lexsort((times[placed], episode[placed]))]
+    closeness = np.where(np.diff(episode[by_time]) == 0, np.diff(times[by_time]), np.inf)
+    is_crowded = ((closeness > 0) & (closeness < CROWDED * np.median(strides[forward]))).any()
+    if not (is_crowded or differ(by_time, np.flatnonzero(closeness == 0)[:TRIAL_ROWS]).any()):
+        return episode
+    stalls = np.flatnonzero(same & (strides == 0))
+    back[stalls] = differ(order, stalls)
+    if back.any():
+        where = format_rows(table.rows[order[1:][back]])
+        table.notes.append(f"Column '{roles['step'][-1]}' goes back, so episodes begin at {where}.")
+    split = np.full(len(episode), -1)
+    split[order] = np.cumsum(np.append(False, back | ~same))
+    return split
 
 
 def _refuse_hidden_episodes(

@@ -3,7 +3,7 @@
 import numpy as np
 
 from offbeat.components.data.log import Log, MissingCells
-from offbeat.components.data.missing import MAX_LOST_SHARE, describe_missing
+from offbeat.components.data.missing import refuse_lost_terminations, too_many_missing
 from offbeat.components.data.readers.layout import Roles
 from offbeat.components.data.readers.table import Table
 from offbeat.components.errors import DataError
@@ -57,14 +57,15 @@ def read_values(table: Table, roles: Roles, order: np.ndarray | slice, episode: 
         unfinished |= no_successor
         columns["observed"] = ~(unknown | unfinished)
     if unseen.all():
-        list(describe_missing(log.missing, len(indices), len(indices)))  # which refuses
+        raise too_many_missing(log.missing, len(indices), len(indices))
     columns |= {"closing": closing, "unseen": unseen, "unfinished": unfinished}
     columns["timeouts"] = flag("truncated")
     columns["terminals"] = flag("terminated") | (flag("done") & ~columns["timeouts"])
     if roles["reward"]:
         log.reward_name = roles["reward"][0]
         _refuse_late_rewards(log, no_reward[np.roll(is_last, 1)], (no_action & ~no_reward)[is_last])
-    _refuse_lost_terminations(log)
+    terminals = columns["terminals"]
+    refuse_lost_terminations(log.missing, (terminals & unseen).sum(), terminals.sum())
     return log
 
 
@@ -84,18 +85,6 @@ def _refuse_late_rewards(log: Log, first_lacks: np.ndarray, last_has: np.ndarray
             f"every episode's {sign}. If a row's reward is for the action in the row before, set "
             f"data.reward='`next_{log.reward_name}`'. Otherwise set "
             f"data.reward='`{log.reward_name}`'."
-        )
-
-
-def _refuse_lost_terminations(log: Log) -> None:
-    """Refuse a log whose sensors fail as its episodes terminate, which would hide the danger."""
-    columns = log.columns
-    lost = columns["rows"][columns["terminals"] & columns["unseen"]]
-    if len(lost) > MAX_LOST_SHARE * columns["terminals"].sum():
-        raise DataError(
-            f"{len(lost):,} of its {columns['terminals'].sum():,} terminal rows, such as row "
-            f"{lost[0]}, lack an observation, as in column '{log.missing[0].column}'. Those "
-            "terminations would be lost. Fill the rows in, or flag the ones before."
         )
 
 

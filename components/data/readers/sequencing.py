@@ -1,21 +1,23 @@
 """Sort a table's rows into episodes of consecutive steps."""
 
-from functools import partial
-
 import numpy as np
 
 from offbeat.components.data.columns import VECTORS
 from offbeat.components.data.log import Log, format_items, format_rows
 from offbeat.components.data.missing import MISSING
+from offbeat.components.data.readers import recordings
 from offbeat.components.data.readers.end_flags import apply_end_flags
 from offbeat.components.data.readers.layout import Roles
-from offbeat.components.data.readers.reading import Reading, Reward
-from offbeat.components.data.readers.recordings import find_times, label_episodes, split_recording
+from offbeat.components.data.readers.reading import Reading
 from offbeat.components.data.readers.role_checks import check_roles
 from offbeat.components.data.readers.row_values import note_missing, read_values
 from offbeat.components.data.readers.table import Table
-from offbeat.components.data.reward_formula import compute_rewards
-from offbeat.components.errors import DataError, MissingColumnError
+from offbeat.components.data.readers.table_rewards import (
+    compute_table_rewards,
+    settle_reward_column,
+)
+from offbeat.components.data.readers.times import holds_times
+from offbeat.components.errors import DataError
 
 MAX_DUPLICATE_SHARE = 0.05  # up to this share of repeated rows count as duplicates
 
@@ -24,10 +26,15 @@ def read_episodes(table: Table, roles: Roles, reading: Reading) -> Log:
     """Sort rows by episode and step, drop duplicates, and cut episodes where steps are missing."""
     numeric = ("observations", "actions", "reward", "next_observations")
     table.expect_numbers([name for role in numeric for name in roles[role]])
-    roles = _with_reward(roles, reading)
+    roles = settle_reward_column(roles, reading)
     is_told = bool(roles["episode"] or roles["starts"]) or "episode" in roles["given"]
-    times = find_times(table, roles, reading.time_format, is_needed=not is_told)
-    episode = (label_episodes if is_told else split_recording)(table, roles, times)
+    times = recordings.find_times(table, roles, reading.time_format, is_needed=not is_told)
+    is_clock = bool(roles["step"]) and holds_times(table.column(roles["step"][0]))
+    episode = recordings.label_episodes(table, roles, times)
+    if times is not None and (is_clock or not is_told):
+        episode = recordings.split_at_restarts(table, roles, times, episode)
+    if not is_told:
+        recordings.require_one_recording(table, roles, times, episode, reading.is_part)
     step = np.arange(len(episode)) if times is None else times
     is_unplaced = (episode < 0) | np.isnan(step)
     order = _sort_order(episode, step, is_unplaced)
@@ -46,55 +53,20 @@ def read_episodes(table: Table, roles: Roles, reading: Reading) -> Log:
     episode, step = episode[selected], step[selected]
     is_last = np.append(np.diff(episode) != 0, True) | log.columns["closing"]
     if roles["step"]:
-        gaps = _find_gaps(log, roles["step"][0], np.diff(step), ~is_last[:-1])
+        gaps = _find_gaps(log, roles["step"][0], np.diff(step), ~is_last[:-1], is_clock)
     else:  # a row with no label may be of any episode that passes it
         gaps = np.append(np.diff(np.cumsum(is_unplaced)[step]) > 0, False) & ~is_last
     is_last, gaps = _cut_at_missing(log, is_last, gaps)
     _mark_episode_ends(log, is_last | gaps, gaps, has_names=bool(roles["episode"]))
     unused = roles["ignored"]
     if reading.reward is not None:
-        used = _compute_rewards(log, table, roles, reading.reward)
+        used = compute_table_rewards(log, table, roles, reading)
         unused = [name for name in unused if name not in used]
     del log.columns["closing"]
     log.notes += table.notes
     if unused:
         log.notes.append(f"Columns that are not used: {format_items(unused)}.")
     return log
-
-
-def _with_reward(roles: Roles, reading: Reading) -> Roles:
-    """Return a copy of the roles, in which a reward column yields to a formula."""
-    if reading.reward is not None:
-        return roles | {"reward": [], "ignored": [*roles["ignored"], *roles["reward"]]}
-    if not roles["reward"]:
-        columns = [*roles["observations"], *roles["actions"], *roles["ignored"]]
-        raise MissingColumnError(
-            "column 'reward' is missing. Name yours with data.columns.reward=NAME, or give a "
-            'formula, such as data.reward="-abs(next_temperature - 60)". The columns are: '
-            f"{', '.join(columns[:40])}.",
-            role="reward",
-        )
-    return dict(roles)
-
-
-def _compute_rewards(log: Log, table: Table, roles: Roles, reward: Reward) -> list[str]:
-    """Set the rewards from any of the table's columns, and return the names of those used."""
-    indices = np.searchsorted(table.rows, log.columns["rows"])
-    was_kept = log.columns["observed"] | log.columns["terminals"]
-
-    def read(name: str) -> np.ndarray:
-        return table.numbers(name)[indices]
-
-    readers = {name: partial(read, name) for name in table.names}
-    for name, stored in zip(roles["observations"], roles["next_observations"], strict=False):
-        readers.setdefault(f"next_{name}", readers[stored])
-    values = compute_rewards(log, reward, readers)
-    noted = len(log.missing)
-    for name in dict.fromkeys(name for name in values.used if name in roles["ignored"]):
-        note_missing(log, table, name, indices[np.isnan(read(name)) & ~log.columns["closing"]])
-    if len(log.missing) > noted:
-        log.spoiled_steps += int((was_kept & values.is_unknown).sum())
-    return values.used
 
 
 def _note_unplaced(
@@ -172,14 +144,18 @@ def _drop_duplicates(log: Log, roles: Roles, repeats: np.ndarray) -> np.ndarray 
     return selected
 
 
-def _find_gaps(log: Log, name: str, strides: np.ndarray, same_episode: np.ndarray) -> np.ndarray:
+def _find_gaps(
+    log: Log, name: str, strides: np.ndarray, same_episode: np.ndarray, is_clock: bool
+) -> np.ndarray:
     """Mark the rows whose next row is not one step later. A step is the shortest common stride."""
     if not same_episode.any():
         return np.zeros(len(same_episode) + 1, bool)
     observed = strides[same_episode]
     short = np.quantile(observed, 0.1, method="lower")
-    is_counter = short <= 3 and (observed == observed.round()).all()
+    is_counter = not is_clock and short <= 3 and (observed == observed.round()).all()
     stride = observed.min() if is_counter else np.median(observed[observed < 1.9 * short])
+    if is_clock and recordings.even_share(observed) >= recordings.EVEN_SHARE:
+        stride = np.median(observed)
     gaps = np.append(
         same_episode & (np.abs(strides / stride - 1) >= (0.1 if is_counter else 0.5)), False
     )

@@ -14,6 +14,7 @@ import numpy as np
 from offbeat.components.data import MINARI
 from offbeat.components.data.columns import Columns
 from offbeat.components.data.log import Log, format_items
+from offbeat.components.data.missing import MAX_LOST_SHARE, MISSING
 from offbeat.components.data.readers import file_lists
 from offbeat.components.data.readers.csv_file import read_csv
 from offbeat.components.data.readers.download import catalogue, checksum, fetch
@@ -26,7 +27,7 @@ from offbeat.components.data.readers.reading import Reading
 from offbeat.components.data.readers.sequencing import read_episodes
 from offbeat.components.data.readers.workbook import WORKBOOKS, read_workbook
 from offbeat.components.data.reward_formula import with_reward
-from offbeat.components.errors import DataError, SettingError
+from offbeat.components.errors import DataError, NoRowsError, SettingError
 from offbeat.components.files import sha256
 
 KINDS = {
@@ -104,15 +105,27 @@ def _read_files(source: Any, reading: Reading) -> tuple[Log, Source]:
         return _read_file(files[0], reading)
     folder = Path(os.path.commonpath([file.absolute() for file in files]))
     logs, first_names, copies = dict[str, Log](), dict[str, str](), []
+    unusable: list[NoRowsError] = []
     for file in files:
-        log, origin = _read_file(file, reading)
+        try:
+            log, origin = _read_file(file, replace(reading, is_part=True))
+        except NoRowsError as error:
+            unusable.append(error)
+            continue
         name = str(file.absolute().relative_to(folder))
         if first_names.setdefault(origin.sha256 + origin.linked, name) == name:
             logs[name] = log
         else:
             copies.append(name)
+    lost = sum(error.rows for error in unusable)
+    rows = lost + sum(len(log.columns["rewards"]) for log in logs.values())
+    if not logs or lost > MAX_LOST_SHARE * rows:
+        raise max(unusable, key=lambda error: error.rows)
     with _prefix_errors(folder):
         log = file_lists.join_logs(logs)
+    if unusable:
+        log.notes.append(f"Left out: {len(unusable):,} files with no usable row. {unusable[0]}")
+        log.dropped[MISSING] = log.dropped.get(MISSING, 0) + lost
     if copies:
         log.notes.append(f"Copies of other files are left out: {format_items(copies)}.")
     digest = hashlib.sha256(" ".join(first_names).encode()).hexdigest()
@@ -182,9 +195,9 @@ def _read_minari(source: Any, reading: Reading) -> tuple[Log, Source]:
 def _locate(source: str | os.PathLike[str]) -> Path:
     path = Path(source).expanduser()
     if isinstance(source, str) and not path.exists() and not file_lists.is_glob(source):
-        names = {name.lower(): name for name in catalogue()}
-        close = difflib.get_close_matches(source.lower(), names, n=1)
-        hint = f" Did you mean {names[close[0]]}?" if close else ""
+        close = [name for name in catalogue() if name.lower() == source.lower()]
+        close += difflib.get_close_matches(source.lower(), catalogue(), n=1)
+        hint = f" Did you mean {close[0]}?" if close else ""
         hint = (
             f" If it is Minari's, write {MINARI}{source}."
             if "/" in source and not path.suffix

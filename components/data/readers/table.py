@@ -22,6 +22,7 @@ from offbeat.components.data.readers.numerals import (
 )
 from offbeat.components.data.switch_words import FALSE, TRUE
 from offbeat.components.errors import DataError
+from offbeat.components.outliers import is_code
 
 BLANK = ("", "nan", "nat", "na", "n/a", "#n/a", "null", "none")
 BLANK_IN_ANY_CASE = [
@@ -165,7 +166,7 @@ class Table:
         if (invalid := ~is_word & ~is_number(text, mark)).any():
             self.refuse(name, invalid, f"where a number such as -1234{mark}5 is needed.")
         values = np.asarray(to_floats(pc.if_else(is_word, None, text), mark))
-        if not np.isin(values[~np.isnan(values)], (0, 1)).all():
+        if not (np.isin(values, (0, 1)) | np.isnan(values) | is_code(values)).all():
             return values  # among other readings, OFF says that the sensor was
         true, false = _truth(text)
         return np.select([true, false], [1.0, 0.0], values)

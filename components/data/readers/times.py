@@ -38,10 +38,18 @@ def has_clock(column: pa.ChunkedArray) -> bool:
     return pa.types.is_time(column.type) or _has(column, CLOCK)
 
 
-def read_times(table: Table, names: Sequence[str], time_format: str | None = None) -> np.ndarray:
+def holds_times(column: pa.ChunkedArray) -> bool:
+    return has_dates(column) or has_clock(column) or pa.types.is_temporal(column.type)
+
+
+def read_times(
+    table: Table, names: Sequence[str], time_format: str | None = None, may_guess: bool = False
+) -> np.ndarray:
     """Return numbers unchanged and times in seconds, with NaN for a blank.
 
-    Two columns are a date and a time of day.
+    Args:
+        names: one column, or a date and a time of day.
+        may_guess: read ambiguous dates in the way that spans less time, in place of asking.
     """
     if len(names) > 1:
         if not any(has_dates(table.column(name)) for name in names):
@@ -50,13 +58,12 @@ def read_times(table: Table, names: Sequence[str], time_format: str | None = Non
                 "data.columns.step=NAME."
             )
         dates, clocks = sorted(names, key=lambda name: not has_dates(table.column(name)))
-        seconds = _seconds(table, dates, time_format) + _seconds(table, clocks, None)
+        seconds = _seconds(table, dates, time_format, may_guess) + _seconds(table, clocks)
     else:
         column = table.column(names[0])
-        is_time = has_dates(column) or has_clock(column) or pa.types.is_temporal(column.type)
-        if not (is_time or time_format):
+        if not (holds_times(column) or time_format):
             return table.numbers(names[0])
-        seconds = _seconds(table, names[0], time_format)
+        seconds = _seconds(table, names[0], time_format, may_guess)
         known = ~np.isnan(seconds)
         if has_clock(column) and not has_dates(column) and seconds[known].max() < DAY:
             seconds[known] = np.unwrap(seconds[known], period=DAY)  # past midnight
@@ -67,7 +74,9 @@ def _has(column: pa.ChunkedArray, expression: str) -> bool:
     return pa.types.is_string(column.type) and bool(matches(column[:100], expression).any())
 
 
-def _seconds(table: Table, name: str, time_format: str | None) -> np.ndarray:
+def _seconds(
+    table: Table, name: str, time_format: str | None = None, may_guess: bool = False
+) -> np.ndarray:
     column = table.column(name)
     if pa.types.is_string(column.type) and not time_format:
         for zone in (None, "UTC"):
@@ -75,12 +84,12 @@ def _seconds(table: Table, name: str, time_format: str | None) -> np.ndarray:
                 column = column.cast(pa.timestamp("ns", zone))
                 break
     if not pa.types.is_temporal(column.type) or pa.types.is_time(column.type):
-        return _parse(table, name, time_format)
+        return _parse(table, name, time_format, may_guess)
     values = column.to_numpy()
     return np.asarray((values - np.zeros((), values.dtype)) / np.timedelta64(1, "s"))
 
 
-def _parse(table: Table, name: str, time_format: str | None) -> np.ndarray:
+def _parse(table: Table, name: str, time_format: str | None, may_guess: bool) -> np.ndarray:
     """Read the time of day of every cell, and each distinct date once."""
     text = table.labels(name)
     parts = pc.extract_regex(text, CLOCK)
@@ -99,19 +108,30 @@ def _parse(table: Table, name: str, time_format: str | None) -> np.ndarray:
     clock = 60 * (60 * hours + number("minute") - offset) + number("second")
     dates = pc.coalesce(pc.binary_join_element_wise(part("before"), part("after"), " "), text)
     is_blank = ~matches(text, r"\d")  # as is a word, such as Total
+    if is_blank.all():
+        table.refuse(name, is_blank, "where a time is needed.")
     dates = pc.if_else(is_blank, "", dates)
-    seconds = clock + _date_seconds(table, name, dates, is_blank, time_format)
-    return np.where(is_blank, np.nan, seconds)
+    readings = _read_dates(table, name, dates, is_blank, time_format)
+    shortest, *others = sorted(readings.values(), key=lambda days: np.ptp(days[~is_blank]))
+    # Within one day, the order does not matter.
+    if not may_guess and any(np.ptp((days - shortest)[~is_blank]) for days in others):
+        settings = (f"data.time_format={key.replace(' ', '/')}" for key in readings)
+        raise DataError(
+            f"column '{name}' {table.describe_cell(name, int(is_blank.argmin()))}, and no date "
+            f"shows whether the day or the month comes first. Set {' or '.join(settings)}."
+        )
+    return np.where(is_blank, np.nan, clock + shortest)
 
 
-def _date_seconds(
+def _read_dates(
     table: Table, name: str, dates: pa.ChunkedArray, is_blank: np.ndarray, time_format: str | None
-) -> np.ndarray:
+) -> dict[str, np.ndarray]:
+    """Return the dates in seconds, by each format that fits them all."""
     distinct = pc.unique(dates)
     index = np.asarray(pc.index_in(dates, distinct))
     words = [_words(date) for date in distinct.to_pylist()]
     if not any(words):
-        return np.zeros(len(index))
+        return {"": np.zeros(len(index))}
     formats = [_words(re.sub(CLOCK_FORMAT, " ", time_format))] if time_format else DATE_FORMATS
     first = words[index[is_blank.argmin()]]
     readings = {
@@ -124,17 +144,7 @@ def _date_seconds(
         problem = f"does not fit {time_format}" if time_format else "is not a date like the others"
         fix = "Mend it, or say how it is written, as in data.time_format=%d/%m/%Y."
         table.refuse(name, failed, f"which {problem}. {fix}")
-    whole = [
-        (key, x) for (key, x), y in zip(readings.items(), failures, strict=True) if not y.any()
-    ]
-    (chosen, seconds), (other, other_seconds) = whole[0], whole[-1]
-    if np.ptp((seconds - other_seconds)[~is_blank]):  # within one day, the order does not matter
-        settings = (f"data.time_format={key.replace(' ', '/')}" for key in (chosen, other))
-        raise DataError(
-            f"column '{name}' {table.describe_cell(name, int(is_blank.argmin()))}, and no date "
-            f"shows whether the day or the month comes first. Set {' or '.join(settings)}."
-        )
-    return seconds
+    return {key: readings[key] for key, x in zip(readings, failures, strict=True) if not x.any()}
 
 
 def _words(text: str) -> str:

@@ -103,6 +103,40 @@ def test_times_cut_named_episodes_only_if_they_are_even():
     assert starts(load(table)) == all_but()
 
 
+TOLD = [{}, {"episode": []}, {"episode": "unit"}, {"episode": "unit", "step": "Time"}]
+
+
+@pytest.mark.parametrize("columns", TOLD)
+@pytest.mark.parametrize("newest_first", [False, True])
+@pytest.mark.parametrize("back", ["5min", "60min", "3575s", "3450s", "3600.2s"])
+def test_times_that_go_back_are_not_sorted_together(back, newest_first, columns):
+    table = plant(unit="a")
+    table.loc[20:, "Time"] -= pd.Timedelta(back)
+    table = table[::-1] if newest_first else table
+    assert sorted(starts(load(table, columns=columns))) == all_but(19)
+
+
+@pytest.mark.parametrize("columns", TOLD[1:])
+def test_a_blemish_does_not_hide_a_gap(columns):
+    table = plant("2024-03-04 23:00", unit="a").drop([20, 21])
+    table["Time"] = table["Time"].mask(table.index == 30)
+    table = pd.concat([table[:5], table[4:]])
+    if "step" not in columns:
+        table["Time"] = table["Time"].dt.strftime("%d/%m/%Y %H:%M")
+    assert starts(load(table, columns=columns)) == all_but(19, 20, 21, 29, 30)
+
+
+def test_one_short_stride_does_not_set_a_clocks_step():
+    seconds = 2 * np.arange(ROWS) - (np.arange(ROWS) > 10)
+    assert starts(load(plant(Time=pd.to_datetime(seconds, unit="s"), episode=0))) == all_but(10)
+
+
+def test_an_unnamed_index_of_times_is_the_step():
+    table = plant().drop(20).set_index("Time").rename_axis(None)
+    table.to_csv("plant.csv")
+    assert [starts(load_dataset(x)) for x in (table, "plant.csv")] == [all_but(19, 20)] * 2
+
+
 def test_a_table_with_no_episode_column_is_checked():
     table = plant().drop(columns="Time")
     assert starts(load(table.assign(step=np.arange(ROWS) % 10))) == all_but(9, 19, 29)
@@ -163,8 +197,9 @@ def test_a_column_that_lacks_too_much_is_named():
     with pytest.raises(OffbeatError, match="'obs_mode' lacks 40 readings: row 2 holds 'AUTO'"):
         load(plant(obs_mode="AUTO"))
     tripped = np.arange(ROWS) % 20 == 19
-    with pytest.raises(OffbeatError, match="terminations would be lost"):
-        load(plant(terminated=tripped, obs_flow=np.where(tripped, np.nan, 1)))
+    for code in (np.nan, -9999):
+        with pytest.raises(OffbeatError, match="terminations would be lost"):
+            load(plant(terminated=tripped, obs_flow=np.where(tripped, code, 1)))
 
 
 def test_a_reward_beside_the_next_observation_is_asked_about():
@@ -223,8 +258,27 @@ def test_an_end_is_kept_where_its_reward_cannot_be_computed():
         assert steps["observation"][steps["next", "terminated"]].tolist() == terminal
 
 
-def test_a_missing_input_of_a_formula_cuts_the_episode():
-    dataset = load(plant(price=np.where(np.arange(ROWS) == 5, np.nan, 1)), reward="price > 0")
+def test_what_only_a_last_row_pays_is_not_lost_from_a_formula():
+    last = np.arange(ROWS) % 10 == 9
+    tripping = plant(terminated=np.where(last, "TRUE", ""))
+    batches = plant(episode=np.arange(ROWS) // 10, output=0.5 * last)
+    for table, name, fine in ((tripping, "terminated", 100), (batches, "output", 200)):
+        with pytest.raises(OffbeatError, match=f"Write `next_{name}`"):
+            load(table, reward=f"0 * next_obs_temp - 100 * {name}")
+        after = load(table, reward=f"-{fine} * next_{name}", last_rows="terminated")[:]["next"]
+        assert after["reward"][after["terminated"]].tolist() == [-100] * 4
+        assert (len(after), after["reward"].sum()) == (36, -400)
+
+
+def test_shuffled_rows_have_no_next_row():
+    table = plant(next_obs_temp=np.arange(ROWS) + 1).drop(columns="Time")
+    with pytest.raises(OffbeatError, match="rows are not in order"):
+        load(table.sample(frac=1, random_state=0), reward="next_action")
+
+
+@pytest.mark.parametrize("code", [np.nan, -9999])
+def test_a_missing_input_of_a_formula_cuts_the_episode(code):
+    dataset = load(plant(price=np.where(np.arange(ROWS) == 5, code, 1)), reward="price > 0")
     assert starts(dataset) == all_but(5)
     assert "'price' lacks a reading" in dataset.notes[-1]
 
@@ -260,6 +314,9 @@ def test_each_file_of_a_folder_a_glob_or_a_list_starts_an_episode():
     assert format_rows(datasets[0].source_rows[9:10]) == "row 2 of file 2"
 
     Path("logs/day3.csv").write_bytes(Path(files[0]).read_bytes())
+    table[:0].to_csv("logs/empty.csv", index=False)
+    table[:1].to_csv("logs/one.csv", index=False)
+    table[:9].assign(obs_temp="Bad").to_csv("logs/dead.csv", index=False)
     assert starts(load_dataset("logs")) == all_but(9, 19)
     table.rename(columns={"obs_temp": "obs_flow"}).to_csv("logs/day3.csv", index=False)
     with pytest.raises(OffbeatError, match=r"day3.csv has the observations obs_flow, and day2"):
