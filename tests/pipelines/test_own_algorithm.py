@@ -90,8 +90,6 @@ def test_a_launchers_workers_find_the_class(launcher, tmp_path):
 @pytest.mark.slow
 def test_an_edited_copy_of_ours_is_the_users_own(tmp_path):
     source = (ROOT / "pipelines" / "swdg.py").read_text()
-    Path("swdg.py").write_text(
-        source.replace("return kind(", "self.eta = 0.5\n        return kind(")
-    )
+    Path("swdg.py").write_text(source.replace("self.actor.lr", "2 * self.actor.lr"))
     python("swdg.py", *TINY, cwd=tmp_path)
     assert results()[0]["source_sha256"]
