@@ -40,6 +40,7 @@ def test_a_pair_weighs_as_often_as_it_is_active_and_inseparable_pairs_are_told_a
     assert correlation(moves[:, ::2], active[:, ::2], inseparable=True) is None
 
 
+@pytest.mark.slow
 def test_measuring_the_correlation_leaves_the_run_as_it_was(tmp_path):
     offbeat("swdg", *TINY, f"run_dir={tmp_path / 'run'}")
     (tmp_path / "run" / "checkpoints" / ".checkpoint-begun").mkdir()

@@ -107,6 +107,7 @@ def test_the_demo_installs_no_extra_and_takes_pytorch_from_the_given_index():
     ]
 
 
+@pytest.mark.slow
 def test_the_cuda_tests_are_collected_where_the_extras_are_missing():
     extras = ["av", "gymnasium_robotics", "minari", "onnx", "onnxruntime", "onnxscript", "pygame"]
     program = (

@@ -119,6 +119,7 @@ def test_a_users_own_preset_builds_on_ours():
     assert "gamma: 0.5\n" in config.read_text()
 
 
+@pytest.mark.slow
 def test_without_a_compiler_it_still_runs(tmp_path):
     bare = {"CXX": str(tmp_path / "absent"), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache")}
     command = (ROOT / "pipelines" / "swdg.py", *TINY, "run_dir=run")

@@ -126,7 +126,14 @@ def kill_and_resume(pipeline, train, capsys, overrides):
     assert metric_rows("run") == metric_rows("whole")
 
 
-@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("pipeline", "compiled"),
+    [
+        pytest.param(name, on, marks=[pytest.mark.slow] if on or name != "swdg" else [])
+        for name in SMALL
+        for on in (False, True)
+    ],
+)
 def test_resuming_after_kill_9_and_sigterm_is_exact(pipeline, train, capsys, compiled):
     overrides = ("train.updates=200", "eval.episodes=1", "eval.every=90", f"compile={compiled}")
     kill_and_resume(pipeline, train, capsys, overrides)

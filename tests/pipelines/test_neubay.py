@@ -31,6 +31,7 @@ def refusal(capsys, folder, *overrides):
     return capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_world_model_is_reused_and_one_of_other_data_is_refused(capsys):
     offbeat("neubay", *TINY_NEUBAY, "run_dir=first", "world.only=true")
     assert not Path("first/policy.safetensors").exists()
@@ -74,6 +75,7 @@ def test_a_run_stopped_while_fitting_the_world_resumes_exactly(monkeypatch):
     assert metric_rows("run/world") == metric_rows("whole/world")
 
 
+@pytest.mark.slow
 def test_each_ablation_is_one_override(monkeypatch):
     envs, sample = {}, ImaginedBatches.sample
     monkeypatch.setattr(

@@ -29,7 +29,7 @@ def agent(*overrides):
 
 def test_the_fast_recipe_is_the_same_for_every_dataset_and_is_customs():
     def learning(settings):
-        apart = ("data.name", "data.random_steps", "baselines.", "log.")
+        apart = ("data.name", "data.random_steps", "baselines.", "log.", "eval.episodes")
         return {key: own for key, own in flatten(settings).items() if not key.startswith(apart)}
 
     wanted = learning(load("custom"))

@@ -146,6 +146,7 @@ def test_a_second_ctrl_c_still_interrupts_a_submitit_job():
         train_under_signals(signal.SIGINT, signal.SIGINT)
 
 
+@pytest.mark.slow
 def test_joblib_divides_the_threads_and_does_only_what_is_missing(tmp_path):
     offbeat("swdg", *TINY, "run_dir=all/seed0")
     offbeat("swdg", *TINY, "run_dir=all/seed1", "seed=1", "train.updates=10")

@@ -63,10 +63,8 @@ def test_a_stretch_of_missing_rows_is_a_jump_or_with_successors_a_break():
         assert (find_breaks(dataset).tolist(), find_jumps(dataset).tolist()) == ([999], [])
 
 
-@pytest.mark.parametrize(
-    "robot",
-    ["hopper", *(pytest.param(r, marks=pytest.mark.slow) for r in ("halfcheetah", "walker2d"))],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("robot", ["hopper", "halfcheetah", "walker2d"])
 def test_random_mixed_and_medium_replicas_are_in_order(shared, robot):
     task, path = f"{robot}-medium-v2", shared / "d4rl" / f"{robot}_medium-v2.hdf5"
     random, medium = record(task, 5000), record(task, 5000, PolicySnapshot.load(path))
@@ -79,6 +77,7 @@ def test_random_mixed_and_medium_replicas_are_in_order(shared, robot):
     assert [profile["suggestion"]["method"] for profile in profiles] == ["neubay", "neubay", "swdg"]
 
 
+@pytest.mark.slow
 def test_wide_data_is_fitted_in_groups_and_its_jump_is_still_found(monkeypatch):
     rng, widths, solve = np.random.default_rng(0), [], torch.linalg.lstsq
     walk = rng.normal(size=(2000, 600)).cumsum(0)

@@ -149,6 +149,7 @@ def test_a_rule_must_end_the_logged_episodes_about_when_they_ended(
     assert bool(doubt_about_episodes(logged, lambda s: s >= height, Line())) == is_doubted
 
 
+@pytest.mark.slow
 def test_rare_terminations_that_were_learned_by_heart_are_doubted():
     logged = torch.cat([log(*[10] * 6, terminal=True), log(*[5] * 40)])
     assert doubt_about_episodes(logged, LearnedTermination(logged), Line()) is None

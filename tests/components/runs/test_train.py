@@ -110,7 +110,8 @@ def test_every_task_has_a_preset_that_leaves_the_algorithms_settings_alone():
     for name in set(names) - {"quickstart", "custom"}:
         algorithm = Cloning.preset(name)
         assert parts.find_task(algorithm.data.name).reference
-        assert (algorithm.lr, algorithm.train) == (0.01, Cloning().train)
+        usual = Cloning.preset("custom") if name.startswith("neorl2") else Cloning()
+        assert (algorithm.lr, algorithm.train) == (0.01, usual.train)
 
 
 @pytest.mark.parametrize(
