@@ -9,7 +9,6 @@ from functools import partial, reduce
 from typing import Any
 
 import numpy as np
-from simpleeval import InvalidExpression, SimpleEval
 
 from offbeat.components.data.episodes import cuts, ends_and_observed
 from offbeat.components.data.log import Log, format_items, format_rows
@@ -182,6 +181,8 @@ def with_reward(log: Log, reward: Reward | None) -> Log:
 
 def _evaluate(formula: str, values: StepValues) -> Any:
     """Evaluate a formula on whole columns. It is parsed into a tree, and never run as Python."""
+    from simpleeval import InvalidExpression, SimpleEval
+
     if len(formula) > MAX_LENGTH:
         raise SettingError(f"data.reward may have {MAX_LENGTH:,} characters at most.")
     quoted = {f"_{i}_": name for i, name in enumerate(re.findall("`([^`]*)`", formula))}

@@ -89,7 +89,11 @@ def _load(source: str, data: Data, options: list[str]) -> tuple["OfflineDataset"
 def _survey(source: str, options: list[str]) -> Iterator[str]:
     from offbeat.components.analysis.profile.survey import suggest_settings, survey
 
-    columns = survey(source)
+    try:
+        columns = survey(source)
+    except DataError as error:
+        yield f"Besides, {error}"
+        return
     width = max(len(column.name) for column in columns) + 2
     yield f"\n{'Column':<{width}}{'Guess':<14}What it holds"
     yield from (f"{x.name:<{width}}{x.role or '-':<14}{x.content}" for x in columns)

@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
-from bs4 import UnicodeDammit
 
 from offbeat.components.data.columns import require_room
 from offbeat.components.data.readers.header import HEAD_ROWS, Header, best_header
@@ -28,6 +27,8 @@ ROW_BYTES, CELL_BYTES = 80, 12  # peak memory while loading, besides the text
 
 def read_csv(path: Path, layout: Layout) -> tuple[Table, Roles]:
     """Return a file's columns as a table of text, and the columns of each role."""
+    from bs4 import UnicodeDammit
+
     try:
         size, lines, not_ascii = _scan(path)
         encoding = str(UnicodeDammit(not_ascii or b" ", user_encodings=ENCODINGS).original_encoding)

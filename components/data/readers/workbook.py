@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from python_calamine import CalamineError, CalamineWorkbook
 
 from offbeat.components.data.columns import require_room
 from offbeat.components.data.readers.header import HEAD_ROWS, Header, best_header
@@ -38,6 +37,8 @@ def read_workbook(path: Path, layout: Layout) -> Iterator[tuple[str, Table, Role
 
 
 def _read_sheets(path: Path) -> dict[str, list[list[Any]]]:
+    from python_calamine import CalamineError, CalamineWorkbook
+
     try:
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
