@@ -76,6 +76,9 @@ def _is_a_clock(times: np.ndarray, episode: np.ndarray) -> bool:
 
 
 def _labels(table: Table, roles: Roles) -> pa.ChunkedArray:
+    first, *others = roles["episode"]
+    if not others and pa.types.is_integer(table.column(first).type):
+        return table.column(first)  # which is faster to tell apart than its text
     return pc.binary_join_element_wise(*map(table.labels, roles["episode"]), "\0")
 
 
@@ -104,6 +107,7 @@ def _fold(labels: pa.ChunkedArray) -> pa.ChunkedArray:
 def _number(labels: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
     names = pc.unique(labels).drop_null()
     episode = np.asarray(pc.index_in(labels, names).fill_null(-1))
+    names = names.cast("string")
     if (np.diff(episode[episode >= 0] if labels.null_count else episode) >= 0).all():
         return episode, names
     keys = list(map(natural_key, names.to_pylist()))

@@ -123,7 +123,8 @@ class Table:
         """
         is_text = pa.types.is_string(self.column(name).type)
         values = np.asarray(self._parse(name) if is_text else self._cast(name, pa.float64()))
-        is_huge = np.abs(values) > np.finfo(np.float32).max
+        limit = np.finfo(np.float32).max
+        is_huge = (values > limit) | (values < -limit)
         return np.where(is_huge, np.nan, values) if is_huge.any() else values
 
     def flags(self, name: str, optional: np.ndarray | bool = False) -> np.ndarray:
