@@ -175,8 +175,9 @@ def split_at_restarts(
     placed = np.flatnonzero((episode >= 0) & ~np.isnan(times))
     order = placed[np.argsort(episode[placed], kind="stable")]
     same = np.diff(episode[order]) == 0
+    if same.any() and np.median(np.diff(times[order])[same]) < 0:  # the newest row is first
+        order = order[::-1][np.argsort(episode[order[::-1]], kind="stable")]
     strides = np.diff(times[order])
-    strides *= np.sign(np.median(strides[same])) if same.any() else 0  # the newest may be first
     forward, back = same & (strides > 0), same & (strides <= 0)
     if not 0 < back.sum() <= forward.sum() / 2:
         return episode

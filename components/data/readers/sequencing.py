@@ -30,7 +30,7 @@ def read_episodes(table: Table, roles: Roles, reading: Reading) -> Log:
     is_told = bool(roles["episode"] or roles["starts"]) or "episode" in roles["given"]
     times = recordings.find_times(table, roles, reading.time_format, is_needed=not is_told)
     is_clock = bool(roles["step"]) and holds_times(table.column(roles["step"][0]))
-    episode = recordings.label_episodes(table, roles, times)
+    episode = label = recordings.label_episodes(table, roles, times)
     if times is not None and (is_clock or not is_told):
         episode = recordings.split_at_restarts(table, roles, times, episode)
     if not is_told:
@@ -56,6 +56,8 @@ def read_episodes(table: Table, roles: Roles, reading: Reading) -> Log:
         gaps = _find_gaps(log, roles["step"][0], np.diff(step), ~is_last[:-1], is_clock)
     else:  # a row with no label may be of any episode that passes it
         gaps = np.append(np.diff(np.cumsum(is_unplaced)[step]) > 0, False) & ~is_last
+    if roles["episode"]:  # a named episode goes on after its clock has gone back, as after a gap
+        gaps[:-1] |= (np.diff(episode) != 0) & (np.diff(label[order][selected]) == 0)
     is_last, gaps = _cut_at_missing(log, is_last, gaps)
     _mark_episode_ends(log, is_last | gaps, gaps, has_names=bool(roles["episode"]))
     unused = roles["ignored"]

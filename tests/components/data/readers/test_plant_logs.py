@@ -116,6 +116,14 @@ def test_times_that_go_back_are_not_sorted_together(back, newest_first, columns)
     assert sorted(starts(load(table, columns=columns))) == all_but(19)
 
 
+@pytest.mark.parametrize("newest_first", [False, True])
+def test_a_change_of_clocks_does_not_terminate_a_named_episode(newest_first):
+    table = plant(episode=np.arange(ROWS) // 30)
+    table.loc[20:, "Time"] -= pd.Timedelta("1h")
+    steps = load(table[::-1] if newest_first else table, last_rows="terminated")[:]
+    assert sorted(steps["observation"][steps["next", "terminated"]].tolist()) == [29, 39]
+
+
 @pytest.mark.parametrize("columns", TOLD[1:])
 def test_a_blemish_does_not_hide_a_gap(columns):
     table = plant("2024-03-04 23:00", unit="a").drop([20, 21])
